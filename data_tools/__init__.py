@@ -1,0 +1,9 @@
+"""Everything that crosses the disk: geometry, readers, records, run folders and simulation."""
+
+import os
+
+# TensorFlow reads these once, when it is first imported.
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.motion_records import MotionGrids
+from data_tools.motion_sources import SourceSettings
+from data_tools.settings import Settings, required
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    input: Path = required("A folder a patient, each with mr.* and its simulations.")
+    output: Path = required("Folder for the records.")
+
+
+@command
+def main(options: Options, grids: MotionGrids, settings: SourceSettings) -> None:
+    """Turns MR scans and NiftySim results into TFRecords."""
+    import_tensorflow_quietly()
+    from data_tools.motion_conversion import convert_motion
+
+    records = convert_motion(options.input, options.output, grids, settings)
+    fields = sum(map(records.count, records.patients))
+    print(f"Wrote {fields:,} fields of {len(records.patients)} patients to {options.output}.")
+    print(f"Check the alignment in {options.output / 'preview'}.")

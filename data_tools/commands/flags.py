@@ -1,0 +1,134 @@
+"""Turns absl flags into frozen settings, and errors into one message and an exit status."""
+
+import inspect
+import logging
+import os
+import sys
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from absl import flags
+
+from data_tools.errors import InputError
+
+
+def command(action: Callable[..., None]) -> Callable[..., int]:
+    """Makes `main(argv=None)` from a function whose parameters are `Settings` dataclasses."""
+    kinds = [parameter.annotation for parameter in inspect.signature(action).parameters.values()]
+
+    def main(argv: Sequence[str] | None = None) -> int:
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        values = _define(kinds)
+        if {"-h", "--help", "--helpfull"} & set(arguments):
+            print(f"{inspect.getdoc(action)}\n\n{values.get_help().partition(':')[2].strip()}")
+            return 0
+        _show_progress_messages()
+        try:
+            action(*_parse(kinds, values, arguments))
+        except (InputError, OSError, flags.Error) as error:
+            print(error, file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+        return 0
+
+    return main
+
+
+def parse_flags(kinds: Sequence[type], arguments: Sequence[str]) -> list[Any]:
+    return _parse(kinds, _define(kinds), arguments)
+
+
+def _define(kinds: Sequence[type]) -> flags.FlagValues:
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    definers: dict[Any, Callable[..., Any]] = {
+        bool: flags.DEFINE_bool,
+        int: flags.DEFINE_integer,
+        float: flags.DEFINE_float,
+        tuple: flags.DEFINE_list,
+    }
+    for item in (item for kind in kinds for item in fields(kind)):
+        kind, text = _without_none(item.type), item.metadata["help"]
+        if item.metadata["choices"]:
+            text = f"<{'|'.join(item.metadata['choices'])}> {text}"
+        default = item.default
+        if default is MISSING:
+            default, text = None, f"{text} Required."
+        elif isinstance(default, Path):
+            default = str(default)
+        elif isinstance(default, tuple):
+            default = ",".join(map(str, default))
+        if kind == tuple[Path, ...]:
+            define: Callable[..., Any] = flags.DEFINE_multi_string
+        else:
+            define = definers.get(get_origin(kind) or kind, flags.DEFINE_string)
+        define(item.name, default, text, flag_values=values)
+    return values
+
+
+def _parse(kinds: Sequence[type], values: flags.FlagValues, arguments: Sequence[str]) -> list[Any]:
+    stray = values(["", *arguments])[1:]
+    if stray:
+        raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+    return [kind(**{item.name: _value(item, values) for item in fields(kind)}) for kind in kinds]
+
+
+def _value(item: Any, values: flags.FlagValues) -> Any:
+    value = values[item.name].value
+    if value is None or value == "":
+        if item.default is MISSING:
+            raise InputError(f"--{item.name} is required: {item.metadata['help']}")
+        return item.default
+    try:
+        return _convert(_without_none(item.type), value)
+    except ValueError as error:
+        raise InputError(f"--{item.name}: {error}.") from error
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    if kind is Path:
+        return Path(value).expanduser()
+    if kind == tuple[Path, ...]:
+        # A comma separates paths unless it is part of the name of one.
+        value = [
+            part for one in value for part in ([one] if os.path.exists(one) else one.split(","))
+        ]
+    if get_origin(kind) is tuple:
+        parts = get_args(kind)
+        if Ellipsis not in parts and len(value) != len(parts):
+            raise ValueError(f"needs {len(parts)} values, separated by commas")
+        return tuple(_convert(parts[0], one) for one in value)
+    return kind(value)
+
+
+def _without_none(kind: Any) -> Any:
+    return get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
+
+
+def _show_progress_messages() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    for package in ("data_tools", "cganmotion", "landmark_net"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+
+
+def import_tensorflow_quietly() -> None:
+    """TensorFlow's C++ start-up banner ignores its own log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+    tf.get_logger().setLevel(logging.ERROR)

@@ -1,0 +1,118 @@
+"""Output that appears whole or not at all, and versioned JSON."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_tools.errors import InputError, check_bytes, reading
+
+_LISTING = ".written.json"
+
+
+def natural_order(path: Path) -> list[int | str]:
+    """A sort key under which frame2 comes before frame10."""
+    parts = re.split(r"([0-9]+)", path.as_posix())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def visible(folder: Path, pattern: str = "*") -> list[Path]:
+    """The matches in natural order, without hidden files such as macOS's `._` twins."""
+    found = folder.glob(pattern)
+    shown = (p for p in found if not any(n.startswith(".") for n in p.relative_to(folder).parts))
+    return sorted(shown, key=natural_order)
+
+
+def safe_name(text: str) -> str:
+    """Users' text as one harmless part of a file name."""
+    return re.sub(r"[^\w.-]+", "_", text).lstrip(".")[-80:] or "_"
+
+
+def _beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yields a temporary path that replaces `path` if the block succeeds."""
+    partial = _beside(path)
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path, replaces: str | None = None) -> Iterator[Path]:
+    """Yields a temporary folder that becomes `path` if the block succeeds.
+
+    `path` must be new or empty, or hold nothing but an earlier output of the kind `replaces`.
+    """
+    path = path.resolve()
+    _check_replaceable(path, replaces)
+    partial = _beside(path)
+    partial.mkdir()
+    try:
+        yield partial
+        if replaces:
+            write_json(partial / _LISTING, {"kind": replaces, "files": _contents(partial)})
+        _check_replaceable(path, replaces)
+        if path.exists():
+            shutil.rmtree(path)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _contents(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.name not in (_LISTING, ".DS_Store"))
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _check_replaceable(path: Path, kind: str | None) -> None:
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if kind and (path / _LISTING).is_file():
+        listing = read_json(path / _LISTING)
+        if listing.get("kind") == kind and set(_contents(path)) <= set(listing.get("files", [])):
+            return
+    raise InputError(f"{path}: already holds other files. Choose a new --output, or remove it.")
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 1) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path, "JSON"):
+        check_bytes(path, 2**28)
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: must hold a JSON object.")
+    return content
+
+
+def read_versioned(folder: Path, name: str, what: str, newest: int) -> dict[str, Any]:
+    """Reads the file that describes a folder, and refuses formats from a later release."""
+    if not (folder / name).is_file():
+        raise InputError(f"{folder}: is not {what}: it has no {name}.")
+    content = read_json(folder / name)
+    version = content.get("format_version")
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{folder / name}: has no format version, so this is not {what}.")
+    if version > newest:
+        raise InputError(
+            f"{folder / name}: has format version {version}, newer than this release reads "
+            f"({newest}). Upgrade the package."
+        )
+    return content

@@ -1,0 +1,118 @@
+"""Arrays that carry their place in the patient. Every position and vector is in mm, in RAS."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+# Multiplying by this turns LPS into RAS, and back.
+LPS_SIGNS = np.array([-1.0, -1.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Voxel centres: `affine` takes an index (i, j, k) to its position."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    def __post_init__(self) -> None:
+        if len(self.shape) != 3 or self.affine.shape != (4, 4):
+            raise ValueError("a grid needs three axes and a 4 x 4 affine")
+        if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
+            raise ValueError("its spacing is zero or its affine cannot be inverted")
+
+    @classmethod
+    def cube(cls, centre: ArrayLike, size: int, spacing_mm: float) -> "Grid":
+        """A cube along the patient axes."""
+        origin = np.asarray(centre, float) - spacing_mm * (size - 1) / 2
+        return cls((size,) * 3, from_matvec(spacing_mm * np.eye(3), origin))
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.to_mm((np.array(self.shape) - 1) / 2)
+
+    def bounds(self) -> np.ndarray:
+        """(2, 3): the lowest and highest corner of the box round the voxels."""
+        half = np.abs(self.affine[:3, :3]) @ np.array(self.shape) / 2
+        return np.stack([self.centre - half, self.centre + half])
+
+    def points(self) -> np.ndarray:
+        """(X, Y, Z, 3)."""
+        return self.to_mm(np.moveaxis(np.indices(self.shape), 0, -1))
+
+    def to_mm(self, indices: ArrayLike) -> np.ndarray:
+        return apply_affine(self.affine, indices)
+
+    def to_index(self, points: ArrayLike) -> np.ndarray:
+        return apply_affine(np.linalg.inv(self.affine), points)
+
+    def contains(self, points: ArrayLike) -> np.ndarray:
+        indices = self.to_index(points)
+        return ((indices >= -0.5 - 1e-6) & (indices <= np.array(self.shape) - 0.5 + 1e-6)).all(-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """An image (X, Y, Z), or a forward field (X, Y, Z, 3): tissue at x moves to x + u(x)."""
+
+    array: np.ndarray
+    grid: Grid
+
+    def __post_init__(self) -> None:
+        if self.array.shape[:3] != tuple(self.grid.shape):
+            raise ValueError(f"an array of {self.array.shape} on a grid of {self.grid.shape}")
+
+    def at(self, points: ArrayLike, outside: float | None = None) -> np.ndarray:
+        """Trilinear values at points (..., 3). Beyond the edge: `outside`, or the edge's value."""
+        indices = self.grid.to_index(points)
+        channels = np.moveaxis(self.array.reshape(*self.grid.shape, -1), -1, 0)
+        flat = indices.reshape(-1, 3).T
+        columns = [ndimage.map_coordinates(c, flat, float, 1, "nearest") for c in channels]
+        values = np.stack(columns, -1).reshape(indices.shape[:-1] + self.array.shape[3:])
+        if outside is not None:
+            values[~self.grid.contains(points)] = outside
+        return values
+
+    def resampled(self, grid: Grid) -> "Volume":
+        """An image on another grid, smoothed first where that grid is coarser."""
+        shrink = np.maximum(grid.spacing.min() / self.grid.spacing, 1)
+        smooth = ndimage.gaussian_filter(self.array, (shrink - 1) / 2, output=np.float32)
+        return Volume(Volume(smooth, self.grid).at(grid.points()).astype(np.float32), grid)
+
+
+def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.ndarray:
+    """Inverts a field: the points x for which x + u(x) = `moved`."""
+    targets = moved.reshape(-1, 3)
+    points = targets - field.at(targets)
+    open_rows = np.arange(len(points))
+    for _ in range(200):
+        residual = points[open_rows] + field.at(points[open_rows]) - targets[open_rows]
+        # Half steps converge under up to fourfold stretch; whole steps only up to twofold.
+        points[open_rows] -= 0.5 * residual
+        open_rows = open_rows[np.linalg.norm(residual, axis=1) > tolerance_mm]
+        if not len(open_rows):
+            break
+    return points.reshape(moved.shape)
+
+
+def warp(image: Volume, field: Volume) -> Volume:
+    """The image after its tissue has moved, on its own grid."""
+    moved = image.at(origins(field, image.grid.points()), outside=0.0)
+    return Volume(moved.astype(np.float32), image.grid)
+
+
+def jacobian_determinants(fields: np.ndarray, spacing_mm: float) -> np.ndarray:
+    """det(I + grad u) for fields (N, X, Y, Z, 3) on a cube. At or below zero, tissue folds."""
+    (a, b, c), (d, e, f), (g, h, i) = (
+        np.gradient(np.ascontiguousarray(component), spacing_mm, axis=(1, 2, 3))
+        for component in np.moveaxis(fields, -1, 0)
+    )
+    a, e, i = a + 1, e + 1, i + 1
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)

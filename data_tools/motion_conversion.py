@@ -1,0 +1,77 @@
+"""A folder a patient in, motion records out."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from data_tools.errors import InputError, Problems, reading
+from data_tools.figures import field_figure, save_figure
+from data_tools.files import atomic_folder, visible
+from data_tools.geometry import Volume
+from data_tools.motion_records import MotionGrids, MotionRecords, write_patient
+from data_tools.motion_sources import PatientSimulations, SourceSettings
+from data_tools.records import Shard, write_manifest
+from data_tools.synthetic import is_synthetic
+from data_tools.volumes import find_volume, read_volume, require_volume, write_volume
+
+
+def patient_folders(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder.")
+    if find_volume(folder, "mr"):
+        return [folder.resolve()]
+    patients = [path for path in visible(folder) if path.is_dir() and path.name != "__MACOSX"]
+    if not patients:
+        raise InputError(f"{folder}: holds no patient folders. Each needs an MR named mr.*.")
+    return patients
+
+
+def convert_motion(
+    source: Path, output: Path, grids: MotionGrids, settings: SourceSettings
+) -> MotionRecords:
+    folders = [one for one in patient_folders(source) if one.resolve() != output.resolve()]
+    problems, patients = Problems(), []
+    with atomic_folder(output, replaces="motion records") as partial:
+        for index, folder in enumerate(tqdm(folders, "Converting", unit="patient")):
+            with problems.gather():
+                shard = partial / f"patient-{index:05d}.tfrecord"
+                patients.append(_convert_patient(folder, shard, grids, settings, problems))
+        problems.raise_if_any("Nothing was written.")
+        synthetic = any(is_synthetic(folder) for folder in folders)
+        content = {"synthetic": synthetic, "grids": asdict(grids), "patients": patients}
+        write_manifest(partial, MotionRecords.kind, content)
+    return MotionRecords(output)
+
+
+def _convert_patient(
+    folder: Path, shard: Path, grids: MotionGrids, settings: SourceSettings, problems: Problems
+) -> dict[str, Any]:
+    path = require_volume(folder, "mr")
+    mr = read_volume(path)
+    image = grids.prepare(mr, _given_centre(folder), path)
+    grid = grids.field_grid(image.grid.centre)
+    own = Problems()
+    fields = PatientSimulations(folder, mr.grid, grid, settings).fields(own)
+    entry = write_patient(shard, folder.name, image, fields)
+    problems.messages += [message for message in own.messages if message not in problems.messages]
+    if entry["simulations"]:
+        first = Shard(**entry["shard"]).read(shard.parent, 1, "field", "<f4")
+        field = Volume(first.reshape(*grid.shape, 3), grid)
+        previews = shard.parent / "preview"
+        write_volume(previews / f"{folder.name}_ddf.nii.gz", field)
+        title = f"{folder.name}, {entry['simulations'][0]}"
+        save_figure(field_figure(image, field, title), previews / f"{folder.name}.png")
+    elif not own.messages:
+        raise InputError(f"{folder}: has no usable *U.txt, exported VTK mesh or NIfTI field.")
+    return entry
+
+
+def _given_centre(folder: Path) -> np.ndarray | None:
+    path = folder / "centre.txt"
+    if not path.exists():
+        return None
+    with reading(path, "three numbers separated by spaces, in RAS mm"):
+        return np.loadtxt(path, encoding="utf-8-sig").reshape(3)

@@ -1,0 +1,59 @@
+"""Frozen settings that describe and check themselves."""
+
+import math
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from data_tools.errors import InputError
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    within: tuple[float, float] | None = None,
+    choices: tuple[str, ...] | None = None,
+) -> Any:
+    return field(default=default, metadata={"help": help, "within": within, "choices": choices})
+
+
+def required(help: str) -> Any:
+    return setting(MISSING, help)
+
+
+def seed_setting() -> Any:
+    return setting(0, "Seed of every random choice.", within=(0, 2**31 - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if value is None:
+                continue
+            choices, within = item.metadata["choices"], item.metadata["within"]
+            for one in value if isinstance(value, tuple) else [value]:
+                if isinstance(one, float) and not math.isfinite(one):
+                    raise InputError(f"--{item.name}={one}: must be a finite number.")
+                if choices and one not in choices:
+                    raise InputError(f"--{item.name}={one}: must be one of {', '.join(choices)}.")
+                if within and not within[0] <= one <= within[1]:
+                    low, high = within
+                    raise InputError(f"--{item.name}={one}: must be from {low:,} to {high:,}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution(Settings):
+    """How a training job runs. These may change between one start and the next."""
+
+    checkpoint_every: int = setting(250, "Steps between checkpoints.", within=(1, 10**9))
+    gpus: int = setting(1, "GPUs that share each batch, where there are any.", within=(1, 64))
+    xla: str = setting(
+        "auto", "Compile the step with XLA; auto does on one GPU.", choices=("auto", "on", "off")
+    )
+
+
+def precision_setting() -> Any:
+    choices = ("float32", "mixed_float16", "mixed_bfloat16")
+    return setting("float32", "Number format of the activations in training.", choices=choices)

@@ -1,0 +1,179 @@
+"""Reads and writes volumes and fields: NIfTI, NRRD, MetaImage and DICOM series."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import SimpleITK as sitk
+from nibabel.affines import from_matvec
+
+from data_tools.dicom_series import read_dicom_series
+from data_tools.errors import InputError, check_shape, reading
+from data_tools.files import atomic_file, visible
+from data_tools.geometry import LPS_SIGNS, Grid, Volume
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+_DISPLACEMENT_INTENT = 1006
+_MM_PER_UNIT = {"unknown": 1.0, "mm": 1.0, "meter": 1000.0, "micron": 0.001}
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().endswith(suffixes)
+
+
+def find_volume(folder: Path, stem: str) -> Path | None:
+    """`stem.*` in a volume format, or a folder `stem` of DICOM slices."""
+    found = [
+        path
+        for path in visible(folder)
+        if path.name.lower().partition(".")[0] == stem
+        and (path.is_dir() or has_suffix(path, VOLUME_SUFFIXES))
+    ]
+    if len(found) > 1:
+        raise InputError(f"{folder}: holds {' and '.join(p.name for p in found)}. Keep one.")
+    return found[0] if found else None
+
+
+def require_volume(folder: Path, stem: str) -> Path:
+    path = find_volume(folder, stem)
+    if path is None:
+        raise InputError(
+            f"{folder}: has no {stem}.nii.gz, {stem}.nrrd, {stem}.mha or DICOM folder {stem}/."
+        )
+    return path
+
+
+def read_volume(path: Path) -> Volume:
+    """A scalar 3D image, in the axis order in which it was stored."""
+    with reading(path, "a 3D image"):
+        if path.is_dir():
+            array, affine = read_dicom_series(path)
+        elif has_suffix(path, NIFTI_SUFFIXES):
+            array, affine = _read_nifti(path)
+        elif has_suffix(path, VOLUME_SUFFIXES):
+            array, affine = _read_itk(path)
+        else:
+            raise InputError(f"{path}: is not NIfTI, NRRD, MetaImage or a folder of DICOM slices.")
+        if array.ndim < 3 or any(length > 1 for length in array.shape[3:]):
+            raise InputError(f"{path}: has shape {array.shape}; one scalar 3D volume is needed.")
+        return _checked(path, array.reshape(array.shape[:3]), affine)
+
+
+def read_mask(path: Path) -> Volume:
+    """Every label above zero counts, so zonal masks give the whole gland."""
+    labels = read_volume(path)
+    if not (labels.array > 0).any():
+        raise InputError(f"{path}: the mask is empty.")
+    return Volume(labels.array > 0, labels.grid)
+
+
+def read_mask_in(path: Path, image: Volume) -> Volume:
+    mask = read_mask(path)
+    inside = image.grid.contains(mask.grid.to_mm(np.argwhere(mask.array))).mean()
+    if inside < 0.95:
+        raise InputError(
+            f"{path}: only {inside:.0%} of the mask lies in its MR. Check that they are of the "
+            "same scan and that the mask kept its origin and orientation."
+        )
+    return mask
+
+
+def is_field(path: Path) -> bool:
+    with reading(path, "NIfTI"):
+        shape = _open_nifti(path).shape
+    return len(shape) > 3 and shape[-1] == 3
+
+
+def read_field(path: Path, vector_frame: str | None = None) -> Volume:
+    """Intent 1006 means RAS vectors. Any other file needs its `vector_frame` stated."""
+    with reading(path, "a NIfTI field"):
+        array, affine = _read_nifti(path)
+        if array.shape[3:] not in ((1, 3), (3,)):
+            raise InputError(f"{path}: has shape {array.shape}; a field is (X, Y, Z, 1, 3).")
+        header = _open_nifti(path).header
+        vectors = array.reshape(*array.shape[:3], 3) * _MM_PER_UNIT[header.get_xyzt_units()[0]]
+        if header["intent_code"] != _DISPLACEMENT_INTENT:
+            if vector_frame is None:
+                raise InputError(
+                    f"{path}: its intent code is {header['intent_code']}, not 1006, so the frame "
+                    "of its vectors is unknown. Pass --vector_frame=lps (ITK, ANTs) or ras."
+                )
+            if vector_frame == "lps":
+                vectors = vectors * LPS_SIGNS
+        return _checked(path, vectors.astype(np.float32), affine)
+
+
+def write_volume(path: Path, volume: Volume) -> None:
+    """NIfTI. A field becomes (X, Y, Z, 1, 3) with intent 1006."""
+    vectors = volume.array.ndim == 4
+    array = volume.array[:, :, :, None].astype(np.float32) if vectors else volume.array
+    image = nib.Nifti1Image(array, volume.grid.affine)
+    image.set_sform(volume.grid.affine, code="scanner")
+    image.set_qform(volume.grid.affine, code="scanner")
+    if not np.allclose(image.get_qform(), volume.grid.affine, atol=1e-3):
+        image.set_qform(None, code="unknown")  # A quaternion cannot hold shear.
+    image.header.set_xyzt_units("mm")
+    if vectors:
+        image.header.set_intent(_DISPLACEMENT_INTENT)
+    with atomic_file(path) as partial:
+        nib.save(image, partial)
+
+
+def _checked(path: Path, array: np.ndarray, affine: np.ndarray) -> Volume:
+    if not np.isfinite(array).all():
+        raise InputError(f"{path}: holds NaN or infinite values.")
+    return Volume(array, Grid(array.shape[:3], affine))
+
+
+def _open_nifti(path: Path) -> Any:
+    return nib.load(path)
+
+
+def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    image = _open_nifti(path)
+    check_shape(path, image.shape)
+    forms = [image.header.get_sform(coded=True), image.header.get_qform(coded=True)]
+    affines = [affine for affine, code in forms if code]
+    if not affines:
+        raise InputError(
+            f"{path}: has neither an sform nor a qform, so its orientation is unknown. "
+            "Export it again from the original scan."
+        )
+    if not np.allclose(affines[0], affines[-1], atol=0.02):
+        raise InputError(
+            f"{path}: its sform and qform disagree, so programs place it differently. "
+            "Copy the right one over the other."
+        )
+    unit = _MM_PER_UNIT[image.header.get_xyzt_units()[0]]
+    return np.asarray(image.dataobj, np.float32), np.diag([unit, unit, unit, 1]) @ affines[0]
+
+
+def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    check_shape(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
+    if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
+        raise InputError(f"{path}: is not one scalar 3D volume.")
+    _check_declared_geometry(path)
+    image = reader.Execute()
+    axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    affine = from_matvec(LPS_SIGNS[:, None] * axes, LPS_SIGNS * image.GetOrigin())
+    return sitk.GetArrayFromImage(image).T.astype(np.float32), affine
+
+
+def _check_declared_geometry(path: Path) -> None:
+    """ITK assumes 1 mm where a header gives no spacing, and ignores NRRD's units."""
+    with path.open("rb") as file:
+        header = file.read(2**18)
+    if not re.search(rb"(?im)^(space directions|ElementSpacing|ElementSize) *[:=]", header):
+        raise InputError(
+            f"{path}: its header gives no voxel spacing and directions. "
+            "Export it again with its geometry."
+        )
+    units = re.search(rb"(?im)^space units:(.*)$", header)
+    if units and set(re.findall(rb"\w+", units[1])) - {b"mm"}:
+        raise InputError(f"{path}: its space units are not mm. Export it again in mm.")
