@@ -46,9 +46,10 @@ def require_volume(folder: Path, stem: str) -> Path:
     return path
 
 
-def read_volume(path: Path) -> Volume:
-    """A scalar 3D image, in the axis order in which it was stored."""
-    with reading(path, "a 3D image"):
+def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """A scalar image as (i, j, k), with its affine if the file gives it a place in the patient."""
+    with reading(path, "an image"):
+        affine: np.ndarray | None
         if path.is_dir():
             array, affine = read_dicom_series(path)
         elif has_suffix(path, NIFTI_SUFFIXES):
@@ -57,9 +58,15 @@ def read_volume(path: Path) -> Volume:
             array, affine = _read_itk(path)
         else:
             raise InputError(f"{path}: is not NIfTI, NRRD, MetaImage or a folder of DICOM slices.")
-        if array.ndim < 3 or any(length > 1 for length in array.shape[3:]):
-            raise InputError(f"{path}: has shape {array.shape}; one scalar 3D volume is needed.")
-        return _checked(path, array.reshape(array.shape[:3]), affine)
+        if any(length > 1 for length in array.shape[3:]):
+            raise InputError(f"{path}: has shape {array.shape}; one scalar volume is needed.")
+        array = array.reshape((*array.shape, 1, 1)[:3])
+        return array, None if affine is None else _placed(path, array, affine).grid.affine
+
+
+def read_volume(path: Path) -> Volume:
+    """A scalar 3D image, in the axis order in which it was stored."""
+    return _placed(path, *read_stored(path))
 
 
 def read_mask(path: Path) -> Volume:
@@ -103,7 +110,7 @@ def read_field(path: Path, vector_frame: str | None = None) -> Volume:
                 )
             if vector_frame == "lps":
                 vectors = vectors * LPS_SIGNS
-        return _checked(path, vectors.astype(np.float32), affine)
+        return _placed(path, vectors.astype(np.float32), affine)
 
 
 def write_volume(path: Path, volume: Volume) -> None:
@@ -122,7 +129,12 @@ def write_volume(path: Path, volume: Volume) -> None:
         nib.save(image, partial)
 
 
-def _checked(path: Path, array: np.ndarray, affine: np.ndarray) -> Volume:
+def _placed(path: Path, array: np.ndarray, affine: np.ndarray | None) -> Volume:
+    if affine is None:
+        raise InputError(
+            f"{path}: its header gives no 3D spacing and orientation (sform or qform, space "
+            "directions, ElementSpacing). Export it again with its geometry."
+        )
     if not np.isfinite(array).all():
         raise InputError(f"{path}: holds NaN or infinite values.")
     return Volume(array, Grid(array.shape[:3], affine))
@@ -132,48 +144,45 @@ def _open_nifti(path: Path) -> Any:
     return nib.load(path)
 
 
-def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     image = _open_nifti(path)
     check_shape(path, image.shape)
     forms = [image.header.get_sform(coded=True), image.header.get_qform(coded=True)]
     affines = [affine for affine, code in forms if code]
+    array = np.asarray(image.dataobj, np.float32)
     if not affines:
-        raise InputError(
-            f"{path}: has neither an sform nor a qform, so its orientation is unknown. "
-            "Export it again from the original scan."
-        )
+        return array, None
     if not np.allclose(affines[0], affines[-1], atol=0.02):
         raise InputError(
             f"{path}: its sform and qform disagree, so programs place it differently. "
             "Copy the right one over the other."
         )
     unit = _MM_PER_UNIT[image.header.get_xyzt_units()[0]]
-    return np.asarray(image.dataobj, np.float32), np.diag([unit, unit, unit, 1]) @ affines[0]
+    return array, np.diag([unit, unit, unit, 1]) @ affines[0]
 
 
-def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     check_shape(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
-        raise InputError(f"{path}: is not one scalar 3D volume.")
-    _check_declared_geometry(path)
+    if reader.GetDimension() > 3 or reader.GetNumberOfComponents() != 1:
+        raise InputError(f"{path}: is not one scalar volume.")
     image = reader.Execute()
+    array = sitk.GetArrayFromImage(image).T.astype(np.float32)
+    if not _declares_geometry(path):
+        return array, None
+    if image.GetDimension() == 2:
+        image = sitk.JoinSeries(image)
     axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
-    affine = from_matvec(LPS_SIGNS[:, None] * axes, LPS_SIGNS * image.GetOrigin())
-    return sitk.GetArrayFromImage(image).T.astype(np.float32), affine
+    return array, from_matvec(LPS_SIGNS[:, None] * axes, LPS_SIGNS * image.GetOrigin())
 
 
-def _check_declared_geometry(path: Path) -> None:
+def _declares_geometry(path: Path) -> bool:
     """ITK assumes 1 mm where a header gives no spacing, and ignores NRRD's units."""
     with path.open("rb") as file:
         header = file.read(2**18)
-    if not re.search(rb"(?im)^(space directions|ElementSpacing|ElementSize) *[:=]", header):
-        raise InputError(
-            f"{path}: its header gives no voxel spacing and directions. "
-            "Export it again with its geometry."
-        )
     units = re.search(rb"(?im)^space units:(.*)$", header)
     if units and set(re.findall(rb"\w+", units[1])) - {b"mm"}:
         raise InputError(f"{path}: its space units are not mm. Export it again in mm.")
+    return bool(re.search(rb"(?im)^(space directions|ElementSpacing|ElementSize) *[:=]", header))

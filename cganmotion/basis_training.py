@@ -1,0 +1,108 @@
+"""Finds each training patient's basis, and teaches the U-Net to predict it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from cganmotion.augmentation import move_fields, move_images, random_affines
+from cganmotion.baselines import population_fields, principal_modes
+from cganmotion.basis import KIND, NETWORK, POPULATION, BasisNet
+from cganmotion.batches import network_image
+from cganmotion.model import describe_data, split_of
+from cganmotion.settings import BasisSettings
+from data_tools.checkpoints import CHECKPOINT, save_arrays, saved_step
+from data_tools.errors import InputError
+from data_tools.motion_records import MotionRecords
+from data_tools.nn import Tensor, loop
+from data_tools.nn.updates import Trainer
+from data_tools.runs import Run
+from data_tools.settings import Execution
+
+
+def patient_bases(
+    records: MotionRecords, patients: Sequence[str], modes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bases (patients, X, Y, Z, 3 (1 + modes)), and every simulation's coefficients.
+
+    Coefficients are whitened projections on the population's modes, so a mode means the same
+    thing in every patient. Regressing a patient's fields on them gives that patient's version.
+    """
+    for patient in patients:
+        if records.count(patient) < 2 * (modes + 1):
+            raise InputError(
+                f"{records.folder}: {patient} has {records.count(patient)} simulations, and "
+                f"--modes={modes} needs {2 * (modes + 1)}."
+            )
+    _, shapes = principal_modes(population_fields(records, patients, centred=True), modes)
+    shapes = shapes.reshape(modes, -1)
+    projection = shapes.T / np.maximum(np.vecdot(shapes, shapes), 1e-12)
+    bases, coefficients = [], []
+    for patient in patients:
+        fields = records.fields(patient)
+        mean = fields.mean(axis=0)
+        centred = (fields - mean).reshape(len(fields), -1)
+        coefficients.append(centred @ projection)
+        own = np.linalg.pinv(coefficients[-1], rcond=1e-4) @ centred
+        bases.append(np.concatenate([mean, *own.reshape(modes, *mean.shape)], axis=-1))
+    return np.stack(bases), np.concatenate(coefficients)
+
+
+class BasisTrainer(Trainer):
+    def __init__(self, settings: BasisSettings, size: int) -> None:
+        super().__init__("float32")
+        self.network = BasisNet(settings, size)
+        rate = keras.optimizers.schedules.CosineDecay(settings.learning_rate, settings.steps)
+        self.register(self.network, keras.optimizers.Adam(rate))
+
+    def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        with tf.GradientTape() as tape:
+            errors = self.network(batch["image"], training=True) - batch["departure"]
+            # Coefficients have unit variance, so this is the expected RMSE of a sample.
+            squares = ops.reshape(ops.square(errors), (errors.shape[0], -1))
+            loss = ops.mean(ops.sqrt(errors.shape[-1] * ops.mean(squares, axis=1) + 1e-8))
+        self.descend(self.network, loss, tape)
+        return {"loss/rmse_mm": loss}
+
+
+def train_basis(
+    records: MotionRecords,
+    folder: Path,
+    settings: BasisSettings,
+    execution: Execution = Execution(),
+) -> Run:
+    split = split_of(records, settings)
+    bases, coefficients = patient_bases(records, split["train"], settings.modes)
+    run = Run.start(folder, KIND, settings, records, split, describe_data(records, split["train"]))
+    if saved_step(folder / NETWORK / CHECKPOINT) >= settings.steps:
+        return run
+    average, size, mm = bases.mean(axis=0), records.grids.field_size, records.grids.field_mm
+    save_arrays(folder / POPULATION, {"average": average, "coefficients": coefficients})
+    images = np.stack([network_image(records.image(name).array, size) for name in split["train"]])
+
+    def batch_at(step: int) -> loop.Batch:
+        rng = np.random.default_rng([settings.seed, step])
+        chosen = rng.integers(len(images), size=settings.batch_size)
+        affines = random_affines(rng, settings.batch_size, settings)
+        return {
+            "image": move_images(images[chosen], *affines, mm),
+            "departure": move_fields(bases[chosen], *affines, mm) - average,
+        }
+
+    keras.utils.set_random_seed(settings.seed)
+    with loop.strategy_for(execution, settings.batch_size).scope():
+        trainer = BasisTrainer(settings, size)
+    loop.train(
+        trainer,
+        batch_at,
+        lambda _: {},
+        folder=folder / NETWORK,
+        steps=settings.steps,
+        execution=execution,
+        description=run.describe(),
+        report_every=settings.steps,
+    )
+    return run

@@ -1,0 +1,21 @@
+"""The `--data` flag of the commands that train motion models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.settings import Settings, required, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData(Settings):
+    data: Path = required("Records from convert_motion, or `phantom` for generated ones.")
+    run_dir: Path = required("Folder for the run. The same command resumes it.")
+    phantom_fov_mm: float = setting(120.0, "With --data=phantom, the side of the cube.")
+
+    def records(self) -> MotionRecords:
+        if str(self.data) != "phantom":
+            return MotionRecords(self.data)
+        from data_tools.phantoms.cohort import motion_records
+
+        return motion_records(MotionGrids(fov_mm=self.phantom_fov_mm))

@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from cganmotion.settings import SampleSettings
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    ckpt: Path = required("A run folder from train_cgan or train_basis.")
+    image: Path = required("One MR: NIfTI, NRRD, MetaImage or a folder of DICOM slices.")
+    output: Path = required("A folder for NIfTI fields, or a file ending in .h5.")
+
+
+@command
+def main(options: Options, settings: SampleSettings) -> None:
+    """Samples how the probe may deform the prostate in one MR."""
+    import_tensorflow_quietly()
+    from cganmotion.loading import load_model
+    from cganmotion.sampling import write_samples
+
+    write_samples(load_model(options.ckpt), options.image, options.output, settings)
+    print(f"Wrote {settings.samples:,} fields to {options.output}.")

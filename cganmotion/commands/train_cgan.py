@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from cganmotion.commands.data import TrainingData
+from cganmotion.settings import GanSettings
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Execution, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TrainingData):
+    member: int | None = setting(None, "Train only this member of the ensemble.", within=(0, 7))
+
+
+@command
+def main(options: Options, settings: GanSettings, execution: Execution) -> None:
+    """Trains the ensemble of conditional GANs of Hu et al. 2017."""
+    import_tensorflow_quietly()
+    from cganmotion.training import train_cgan
+
+    run = train_cgan(options.records(), options.run_dir, settings, execution, options.member)
+    print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

@@ -1,0 +1,84 @@
+"""Settings of the motion models. Defaults are the paper's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from data_tools.settings import Settings, precision_setting, seed_setting, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folds(Settings):
+    folds: int = setting(10, "Folds of patients; 1 trains on everyone.", within=(1, 10**4))
+    fold: int = setting(0, "The fold to hold out, from 0.", within=(0, 10**4))
+    validation_patients: int = setting(
+        0, "Training patients to set aside for tuning.", within=(0, 10**6)
+    )
+    split_seed: int = setting(0, "Seed of the folds.", within=(0, 2**31 - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation(Settings):
+    shift_mm: float = setting(5.0, "Largest random shift along each axis.", within=(0, 50))
+    rotation_deg: float = setting(5.0, "Largest random turn about each axis.", within=(0, 45))
+    stretch: float = setting(0.05, "Largest random change of each length.", within=(0, 0.5))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanSettings(Augmentation, Folds):
+    ensemble: bool = setting(True, "Section 3's eight GANs; --noensemble trains a single one.")
+    conditioned: bool = setting(True, "Use the MR; --noconditioned is the paper's ablation.")
+    image_mm: float | None = setting(
+        None, "Spacing at which the conditioner sees the MR; unset, the records'.", within=(0.5, 20)
+    )
+    noise_size: int = setting(100, "Length of z.", within=(1, 4096))
+    conditioner_channels: int = setting(4, "Initial channels of C.", within=(1, 128))
+    generator_channels: int = setting(16, "Initial channels of G.", within=(4, 1024))
+    discriminator_channels: int = setting(32, "Initial channels of D.", within=(1, 256))
+    conditioner_dropout: float = setting(0.5, "Dropout in C's third layer.", within=(0, 0.95))
+    generator_dropout: float = setting(0.02, "Dropout in G's first and last layer.", within=(0, 0.95))
+    minibatch_features: int = setting(300, "Features that D projects to.", within=(1, 4096))
+    minibatch_kernels: int = setting(5, "Kernels of the minibatch layer.", within=(1, 512))
+    minibatch_dimensions: int = setting(100, "Length of each such kernel.", within=(1, 512))
+    real_label: float = setting(0.9, "D's target for real fields.", within=(0.5, 1))
+    l2_weight: float = setting(0.01, "Lambda of Eq. 1.", within=(0, 1e6))
+    l2_reduction: str = setting(
+        "sum", "How Eq. 1's squares are gathered over a field.", choices=("sum", "mean")
+    )
+    weight_decay: float = setting(0.01, "Weight decay of the kernels.", within=(0, 10))
+    weight_decay_form: str = setting(
+        "decoupled", "As in AdamW, or a sum of squares in the loss.", choices=("decoupled", "penalty")
+    )
+    learning_rate: float = setting(2e-4, "Adam's rate for all three networks.", within=(0, 1e30))
+    batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
+    steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
+    average_decay: float = setting(
+        0.0, "Beyond the paper: sample from a moving average of G and C.", within=(0, 0.99999)
+    )
+    shared_steps: int = setting(
+        0, "Beyond the paper: start members from one GAN trained this long.", within=(0, 10**9)
+    )
+    precision: str = precision_setting()
+    seed: int = seed_setting()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BasisSettings(Augmentation, Folds):
+    modes: int = setting(6, "Modes of motion beside the mean.", within=(1, 64))
+    channels: int = setting(16, "Channels of the U-Net's first level.", within=(1, 256))
+    learning_rate: float = setting(3e-3, "Adam's initial rate.", within=(0, 1e30))
+    batch_size: int = setting(8, "Patients in a minibatch.", within=(1, 4096))
+    steps: int = setting(1200, "Training steps.", within=(1, 10**9))
+    seed: int = seed_setting()
+
+
+def centre_setting() -> Any:
+    return setting(None, "x,y,z of the cube's centre in RAS mm; unset, the middle of the MR.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSettings(Settings):
+    samples: int = setting(10, "Fields to draw.", within=(1, 10**6))
+    centre_mm: tuple[float, float, float] | None = centre_setting()
+    summary: bool = setting(False, "Also write the mean field and the spread about it.")
+    warped: bool = setting(False, "Also write the MR as each sample deforms it.")
+    seed: int = seed_setting()

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.canvas import Canvas
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    input: Path = required("A CSV of patient, image, spacing_mm, and x1..y6, markups or mask.")
+    output: Path = required("Folder for the records.")
+    skip_bad_rows: bool = setting(False, "Report bad rows and convert the rest.")
+
+
+@command
+def main(options: Options, canvas: Canvas) -> None:
+    """Turns annotated ultrasound frames into TFRecords."""
+    import_tensorflow_quietly()
+    from data_tools.ultrasound_conversion import convert_ultrasound
+
+    records = convert_ultrasound(options.input, options.output, canvas, options.skip_bad_rows)
+    frames = len(records.frames(records.patients))
+    print(f"Wrote {frames:,} frames of {len(records.patients)} patients to {options.output}.")
+    print(f"Check the landmarks in {options.output / 'preview'}.")

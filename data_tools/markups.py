@@ -1,0 +1,93 @@
+"""3D Slicer's point lists, `.mrk.json` and `.fcsv`."""
+
+import csv
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_tools.errors import InputError, check_bytes, reading
+from data_tools.files import read_json, write_json
+from data_tools.geometry import LPS_SIGNS
+
+MARKUPS_SUFFIXES = (".json", ".fcsv")
+_SIGNS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_SIGNS, "1": LPS_SIGNS}
+_MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
+    "Resources/Schema/markups-schema-v1.0.3.json#"
+)
+
+
+@dataclass(frozen=True)
+class Markups:
+    labels: list[str]
+    points: np.ndarray  # (points, 3) in RAS mm
+
+
+def read_markups(path: Path) -> Markups:
+    """The placed points, read in the frame that the file declares."""
+    with reading(path, "Slicer markups"):
+        placed = _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
+    if not placed:
+        raise InputError(f"{path}: holds no placed points.")
+    markups = Markups([label for label, _ in placed], np.array([point for _, point in placed]))
+    if not np.isfinite(markups.points).all():
+        raise InputError(f"{path}: a position is NaN or infinite.")
+    return markups
+
+
+def write_markups(path: Path, markups: Markups, description: str = "") -> None:
+    points = [
+        {"label": label, "description": description, "position": (point * LPS_SIGNS).tolist()}
+        for label, point in zip(markups.labels, markups.points, strict=True)
+    ]
+    listed = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm"}
+    write_json(path, {"@schema": _SCHEMA, "markups": [{**listed, "controlPoints": points}]})
+
+
+def _signs(path: Path, declared: object) -> np.ndarray:
+    name = str(declared).strip().upper()
+    if name not in _SIGNS:
+        raise InputError(
+            f"{path}: does not declare its coordinate system as RAS or LPS. "
+            "Save it again from Slicer."
+        )
+    return _SIGNS[name]
+
+
+def _position(values: Any) -> np.ndarray:
+    return np.array(values, float).reshape(3)
+
+
+def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
+    placed = []
+    for markup in read_json(path)["markups"]:
+        units = markup.get("coordinateUnits", "mm")
+        units = units[0] if isinstance(units, list) else units
+        if units not in _MM_PER_UNIT:
+            raise InputError(f"{path}: its coordinateUnits are {units!r}, not mm or um.")
+        scale = _signs(path, markup.get("coordinateSystem")) * _MM_PER_UNIT[units]
+        for point in markup.get("controlPoints", []):
+            if point.get("positionStatus", "defined").lower() == "defined":
+                placed.append((str(point.get("label", "")), _position(point["position"]) * scale))
+    return placed
+
+
+def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
+    check_bytes(path, 2**27)
+    lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    comments = "\n".join(line for line in lines if line.lstrip('"').startswith("#"))
+    declared = re.search(r"(?i)CoordinateSystem *= *(\w+)", comments)
+    signs = _signs(path, declared and declared[1])
+    body = [line for line in lines if line.strip(", ") and not line.lstrip('"').startswith("#")]
+    placed = []
+    # Slicer's columns are fixed: id, x, y, z, then label 12th and, since 5.0, status 15th.
+    for cells in csv.reader(body):
+        if len(cells) < 4:
+            raise InputError(f"{path}: a point lacks x, y and z separated by commas.")
+        if cells[14:15] not in (["0"], ["1"], ["3"]):
+            placed.append(("".join(cells[11:12]), _position(cells[1:4]) * signs))
+    return placed

@@ -1,0 +1,48 @@
+"""Seeded splits, always by patient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.model_selection import KFold
+
+from data_tools.errors import InputError
+
+
+def fold_split(
+    patients: Sequence[str], folds: int, fold: int, seed: int, validation: int = 0
+) -> dict[str, list[str]]:
+    """With one fold nobody is held out. `validation` patients are set aside from training."""
+    if not fold < folds <= len(patients):
+        raise InputError(
+            f"--fold={fold} --folds={folds}: folds count from 0 and cannot outnumber the "
+            f"{len(patients)} patients. Use --folds=1 to train on everyone."
+        )
+    names = sorted(patients)
+    test = []
+    if folds > 1:
+        _, indices = list(KFold(folds, shuffle=True, random_state=seed).split(names))[fold]
+        test = [names[index] for index in indices]
+    rest = _shuffled([name for name in names if name not in test], seed)
+    if validation >= len(rest):
+        raise InputError(f"--validation_patients={validation}: leaves nobody to train on.")
+    train, aside = sorted(rest[validation:]), sorted(rest[:validation])
+    return {"train": train, "validation": aside, "test": test}
+
+
+def three_way_split(
+    patients: Sequence[str], validation_share: float, test_share: float, seed: int
+) -> dict[str, list[str]]:
+    names = _shuffled(sorted(patients), seed)
+    tested = max(1, round(test_share * len(names))) if test_share else 0
+    aside = tested + max(1, round(validation_share * len(names)))
+    if aside >= len(names):
+        raise InputError(
+            f"{len(names)} patients are too few to split into training, validation and test."
+        )
+    parts = {"train": names[aside:], "validation": names[tested:aside], "test": names[:tested]}
+    return {part: sorted(members) for part, members in parts.items()}
+
+
+def _shuffled(names: list[str], seed: int) -> list[str]:
+    # NumPy promises that RandomState, unlike Generator, never changes its stream.
+    return [names[index] for index in np.random.RandomState(seed).permutation(len(names))]

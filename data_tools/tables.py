@@ -1,0 +1,118 @@
+"""Reads CSV tables as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from data_tools.errors import InputError, check_bytes, reading
+
+MAX_TABLE_BYTES = 2**27
+_TITLE_LINES = 50
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    table: Path
+    line: int
+    cells: dict[str, str]
+    decimal_marks: frozenset[str]  # Those that the table uses beyond doubt.
+
+    @property
+    def place(self) -> str:
+        return f"{self.table}, row {self.line}"
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column_key(column), "")
+
+    def number(self, column: str) -> float:
+        text = self.text(column).replace("\N{MINUS SIGN}", "-")
+        if not _DECIMAL.fullmatch(text) or not math.isfinite(float(text.replace(",", "."))):
+            raise InputError(f"{column} is {text[:40]!r}, which is not a number.")
+        if _COULD_BE_THOUSANDS.fullmatch(text) and self.decimal_marks - {text[-4]}:
+            raise InputError(
+                f"{column} is {text!r}, which may be a decimal or thousands. "
+                "Use one decimal mark throughout, and no thousands separator."
+            )
+        return float(text.replace(",", "."))
+
+    def index(self, column: str) -> int:
+        value = self.number(column)
+        if value < 0 or not value.is_integer():
+            raise InputError(f"{column} is {value:g}, but must be a whole number from 0.")
+        return int(value)
+
+    def path(self, column: str) -> Path:
+        """Relative to the table. A Windows path from another machine is matched by its end."""
+        text = self.text(column).strip('"')
+        if not text:
+            raise InputError(f"{column} is empty.")
+        path, windows = self.table.parent / text.replace("\\", "/"), PureWindowsPath(text)
+        if not windows.drive or path.exists():
+            return path
+        ends = (windows.parts[start:] for start in range(1, len(windows.parts)))
+        places = (self.table.parent.joinpath(*end) for end in ends)
+        return next((place for place in places if place.exists()), Path(text))
+
+
+def column_key(name: str) -> str:
+    """`Spacing (mm)` and `spacing_mm` are one column."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def read_table(path: Path, needed: Sequence[str]) -> list[Row]:
+    """The rows below the first line that names every `needed` column."""
+    with reading(path, "a CSV table in UTF-8"):
+        check_bytes(path, MAX_TABLE_BYTES)
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{path}: is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        delimiter, start, header = _find_header(path, text, needed)
+        lines = itertools.islice(enumerate(_split(text, delimiter), 1), start, None)
+        body = [(n, cells) for n, cells in lines if any(cells) and _keys(cells) != header]
+    if repeated := {name for name in header if name and header.count(name) > 1}:
+        raise InputError(f"{path}: has more than one column named {', '.join(sorted(repeated))}.")
+    if not body:
+        raise InputError(f"{path}: has no rows below its header.")
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, row {line}: has more cells than the header. "
+                f"Put quotes round any value that holds {delimiter!r}."
+            )
+    marks = _decimal_marks([cell for _, cells in body for cell in cells], delimiter)
+    return [Row(path, line, dict(zip(header, cells, strict=False)), marks) for line, cells in body]
+
+
+def _split(text: str, delimiter: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    return ([cell.strip() for cell in cells] for cells in reader)
+
+
+def _keys(cells: list[str]) -> list[str]:
+    return [column_key(cell) for cell in cells]
+
+
+def _find_header(path: Path, text: str, needed: Sequence[str]) -> tuple[str, int, list[str]]:
+    found = [
+        (delimiter, line, _keys(cells))
+        for delimiter in ",;\t|"
+        for line, cells in enumerate(itertools.islice(_split(text, delimiter), _TITLE_LINES), 1)
+        if set(_keys(list(needed))) <= set(_keys(cells))
+    ]
+    if not found:
+        raise InputError(f"{path}: has no header row with the columns {', '.join(needed)}.")
+    return max(found, key=lambda candidate: len(candidate[2]))
+
+
+def _decimal_marks(cells: list[str], delimiter: str) -> frozenset[str]:
+    sure = [c for c in cells if _DECIMAL.fullmatch(c) and not _COULD_BE_THOUSANDS.fullmatch(c)]
+    marks = {mark for mark in ".," if any(mark in cell for cell in sure)}
+    return frozenset(marks or ("." if delimiter == "," else ""))

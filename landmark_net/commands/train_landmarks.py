@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Execution, Settings, required, setting
+from landmark_net.settings import LandmarkSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    data: Path = required("Records from convert_ultrasound, or `phantom` for generated ones.")
+    run_dir: Path = required("Folder for the run. The same command resumes it.")
+    phantom_size: int = setting(512, "With --data=phantom, the side of a frame in pixels.")
+    phantom_spacing_mm: float = setting(0.169, "With --data=phantom, their spacing.")
+
+
+@command
+def main(options: Options, settings: LandmarkSettings, execution: Execution) -> None:
+    """Trains the landmark detector of Tuysuzoglu et al. 2018."""
+    import_tensorflow_quietly()
+    from data_tools.canvas import Canvas
+    from data_tools.ultrasound_records import UltrasoundRecords
+    from landmark_net.training import train_landmarks
+
+    if str(options.data) == "phantom":
+        from data_tools.phantoms.cohort import ultrasound_records
+
+        canvas = Canvas(size=options.phantom_size, spacing_mm=options.phantom_spacing_mm)
+        records = ultrasound_records(canvas)
+    else:
+        records = UltrasoundRecords(options.data)
+    run = train_landmarks(records, options.run_dir, settings, execution)
+    print(f"Finished. Next: eval_landmarks --ckpt={run.folder}")

@@ -1,0 +1,30 @@
+"""From the class maps to six points."""
+
+import numpy as np
+
+from data_tools.contours import LANDMARKS
+
+
+def find_peaks(probabilities: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Points (6, 2) as (x, y), and each one's peak probability, from maps (rows, columns, 7+).
+
+    Section 2.1 takes the maxima. A Gaussian fitted round each places it between the pixels.
+    """
+    rows, columns, channels = probabilities.shape
+    peaks = probabilities.reshape(-1, channels).argmax(axis=0)[:LANDMARKS]
+    y, x = np.divmod(peaks, columns)
+    classes, reach = np.arange(LANDMARKS), max(1, round(sigma))
+    dy, dx = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
+    near_y, near_x = y[:, None] + dy, x[:, None] + dx
+    within = (near_y >= 0) & (near_y < rows) & (near_x >= 0) & (near_x < columns)
+    near_y, near_x = near_y.clip(0, rows - 1), near_x.clip(0, columns - 1)
+    own = probabilities[near_y, near_x, classes[:, None]].astype(float) + 1e-30
+    # Against the background alone, a class is its own Gaussian even where it overlaps another.
+    gaussians = own / (own + probabilities[near_y, near_x, LANDMARKS])
+    terms = np.column_stack([dx, dy, -(dx**2 + dy**2) / 2, np.ones_like(dx)])
+    weights = within * own / own.max(axis=1, keepdims=True)
+    solver = np.linalg.pinv(weights[..., None] * terms)
+    fitted = np.einsum("kpn,kn->kp", solver, weights * np.log(gaussians))
+    offsets = fitted[:, :2] / np.maximum(fitted[:, 2:3], 1e-9)
+    offsets[np.abs(offsets).max(axis=1) > reach] = 0  # No peak there to refine.
+    return np.column_stack([x, y]) + offsets, probabilities[y, x, classes]

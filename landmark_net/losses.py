@@ -1,0 +1,25 @@
+"""Eq. 1 to 4 as functions of logits. Eq. 1 and 2 are means over the pixels."""
+
+from keras import ops
+
+from data_tools.nn import Tensor
+
+
+def landmark_loss(targets: Tensor, logits: Tensor) -> Tensor:
+    """Eq. 1: -E[log S_lm(x)], under the soft labels (batch, rows, columns, 7)."""
+    return -targets.shape[-1] * ops.mean(targets * ops.log_softmax(logits))
+
+
+def contour_loss(targets: Tensor, logits: Tensor) -> Tensor:
+    """Eq. 2: -E[log S_cnt(x)], for the two classes on and off the contour."""
+    return ops.mean(ops.softplus(logits) - targets * logits)
+
+
+def discriminator_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
+    """Eq. 3: -E[log D(x, y_cnt)] - E[log(1 - D(x, S_cnt(x)))]."""
+    return ops.mean(ops.softplus(-real_logits)) + ops.mean(ops.softplus(fake_logits))
+
+
+def adversarial_loss(fake_logits: Tensor) -> Tensor:
+    """Eq. 4: -E[log D(x, S_cnt(x))]."""
+    return ops.mean(ops.softplus(-fake_logits))

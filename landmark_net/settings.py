@@ -1,0 +1,47 @@
+"""Settings of the landmark detector. Defaults are the paper's."""
+
+from dataclasses import dataclass
+
+from data_tools.settings import Settings, precision_setting, seed_setting, setting
+
+VARIANTS = {"baseline": "Baseline", "multitask": "Multitask", "adversarial": "Multitask GAN"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LandmarkSettings(Settings):
+    variant: str = setting("adversarial", "The column of Table 1.", choices=tuple(VARIANTS))
+    filters: int = setting(32, "Filters of the first layer.", within=(1, 128))
+    sigma_mm: float = setting(1.7, "Width of the landmarks and the contour.", within=(0.05, 20))
+    contour_weight: float = setting(1.0, "Lambda 1 of Eq. 5.", within=(0, 1e6))
+    adversarial_weight: float = setting(0.02, "Lambda 2 of Eq. 5.", within=(0, 1e6))
+    pixel_reduction: str = setting(
+        "sum", "How Eq. 1 and 2 gather an image's pixels.", choices=("sum", "mean")
+    )
+    noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
+    augmentation: str = setting(
+        "paper",
+        "A third each unchanged, shifted and turned; or, beyond the paper, shifted, turned and "
+        "scaled at once.",
+        choices=("paper", "combined"),
+    )
+    empty_share: float = setting(
+        0.0, "Beyond the paper: share of frames scrambled to show no gland.", within=(0, 0.5)
+    )
+    learning_rate: float = setting(1e-3, "Adam's initial rate for the detector.", within=(0, 1e30))
+    discriminator_rate: float = setting(1e-4, "The same for the discriminator.", within=(0, 1e30))
+    batch_size: int = setting(8, "Frames in a minibatch.", within=(1, 4096))
+    steps: int = setting(50_000, "Training steps.", within=(1, 10**9))
+    validate_every: int = setting(500, "Steps between validations.", within=(1, 10**9))
+    validation_share: float = setting(6 / 32, "Share of patients to validate on.", within=(0, 0.9))
+    test_share: float = setting(3 / 32, "Share of patients to test on.", within=(0, 0.9))
+    split_seed: int = setting(0, "Seed of the split.", within=(0, 2**31 - 1))
+    precision: str = precision_setting()
+    seed: int = seed_setting()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectSettings(Settings):
+    spacing_mm: tuple[float, ...] = setting((), "Spacing, or x,y, of files that state none.")
+    markups: bool = setting(False, "Also write Slicer markups for inputs placed in space.")
+    masks: bool = setting(False, "Also write the spline masks.")
+    overlays: bool = setting(False, "Also write a picture of each frame.")
