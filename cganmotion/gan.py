@@ -42,9 +42,12 @@ class MotionGan(Trainer):
         with precision(settings.precision):
             self.sampler = Sampler(settings, field_size)
             self.discriminator = Discriminator(settings, field_size)
+        rates = {"discriminator": settings.discriminator_rate, "conditioner": settings.conditioner_rate}
+        decay = settings.weight_decay if settings.weight_decay_form == "decoupled" else None
         for network in (self.discriminator, *self.sampler.layers):
-            decay = settings.weight_decay if settings.weight_decay_form == "decoupled" else None
-            adam = keras.optimizers.Adam(settings.learning_rate, beta_1=0.5, weight_decay=decay)
+            rate = rates.get(network.name)
+            rate = settings.learning_rate if rate is None else rate
+            adam = keras.optimizers.Adam(rate, beta_1=0.5, weight_decay=decay)
             adam.exclude_from_weight_decay(var_names=["bias", "gamma"])
             self.register(network, adam)
         self.average = Sampler(settings, field_size) if settings.average_decay else None

@@ -1,9 +1,10 @@
 """Settings of the motion models. Defaults are the paper's."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from data_tools.settings import Settings, precision_setting, seed_setting, setting
+from data_tools.settings import Settings, SweepGeometry, precision_setting, required, seed_setting, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,9 @@ class GanSettings(Augmentation, Folds):
     weight_decay_form: str = setting(
         "decoupled", "As in AdamW, or a sum of squares in the loss.", choices=("decoupled", "penalty")
     )
-    learning_rate: float = setting(2e-4, "Adam's rate for all three networks.", within=(0, 1e30))
+    learning_rate: float = setting(2e-4, "Adam's rate.", within=(0, 1e30))
+    discriminator_rate: float | None = setting(None, "Another rate for D.", within=(0, 1e30))
+    conditioner_rate: float | None = setting(None, "Another rate for C.", within=(0, 1e30))
     batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
     steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
     average_decay: float = setting(
@@ -82,3 +85,28 @@ class SampleSettings(Settings):
     summary: bool = setting(False, "Also write the mean field and the spread about it.")
     warped: bool = setting(False, "Also write the MR as each sample deforms it.")
     seed: int = seed_setting()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings(SweepGeometry):
+    image: Path = required("The MR.")
+    gland: Path = required("Its gland mask.")
+    points: Path = required("Boundary points: detect_landmarks' CSV of a sweep, or Slicer markups.")
+    targets: Path = required("Targets on the MR: Slicer markups, or a CSV of label,r_mm,a_mm,s_mm.")
+    output: Path = required("Folder for the results.")
+    sweep: Path | None = setting(None, "The ultrasound sweep, to resample the MR into and draw on.")
+    centre_mm: tuple[float, float, float] | None = centre_setting()
+    seed: int = seed_setting()
+
+
+MODELS = ("ensemble", "single", "unconditioned", "basis", "pca")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Settings):
+    models: tuple[str, ...] = setting(MODELS, "Models to compare.", choices=MODELS)
+    only_folds: tuple[int, ...] = setting((), "Run these folds alone.", within=(0, 10**4))
+    samples: int = setting(10_000, "Samples for each patient.", within=(1, 10**7))
+    basis_steps: int = setting(BasisSettings.steps, "train_basis's --steps.", within=(1, 10**9))
+    basis_modes: int = setting(BasisSettings.modes, "train_basis's --modes.", within=(1, 64))
+    scheduler: str | None = setting(None, "Address of a Dask scheduler; unset, jobs run here.")

@@ -14,7 +14,7 @@ SMALLEST_SLICE_MM2 = 50.0
 
 def read_landmarks(row: Row, sweep: Sweep) -> dict[int, np.ndarray]:
     """Points (6, 2) in the image's own pixels, by frame."""
-    frame = _frame(row, sweep)
+    frame = named_frame(row, sweep)
     if any(row.text(column) for column in POINT_COLUMNS):
         points = np.array([row.number(column) for column in POINT_COLUMNS])
         return {_one(frame): points.reshape(LANDMARKS, 2)}
@@ -25,7 +25,7 @@ def read_landmarks(row: Row, sweep: Sweep) -> dict[int, np.ndarray]:
     raise InputError("gives no landmarks. Fill in x1 to y6, markups or mask.")
 
 
-def _frame(row: Row, sweep: Sweep) -> int | None:
+def named_frame(row: Row, sweep: Sweep) -> int | None:
     if len(sweep.frames) == 1:
         return 0
     if not row.text("frame"):

@@ -10,6 +10,7 @@ LANDMARKS = 6
 RAY_ANGLES = np.radians(90 + 60 * np.arange(LANDMARKS))
 RAYS = np.column_stack([np.cos(RAY_ANGLES), np.sin(RAY_ANGLES)])
 POINT_COLUMNS = [f"{axis}{number}" for number in range(1, LANDMARKS + 1) for axis in "xy"]
+SPACE_COLUMNS = [f"{axis}{number}_mm" for number in range(1, LANDMARKS + 1) for axis in "ras"]
 
 
 def closed_spline(points: np.ndarray, count: int = 200) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,12 @@ def read_markups(path: Path) -> Markups:
     return markups
 
 
-def write_markups(path: Path, markups: Markups, description: str = "") -> None:
+def write_markups(path: Path, markups: Markups, descriptions: Sequence[str]) -> None:
     points = [
         {"label": label, "description": description, "position": (point * LPS_SIGNS).tolist()}
-        for label, point in zip(markups.labels, markups.points, strict=True)
+        for label, point, description in zip(
+            markups.labels, markups.points, descriptions, strict=True
+        )
     ]
     listed = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm"}
     write_json(path, {"@schema": _SCHEMA, "markups": [{**listed, "controlPoints": points}]})

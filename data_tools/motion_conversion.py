@@ -13,26 +13,16 @@ from data_tools.files import atomic_folder, visible
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids, MotionRecords, write_patient
 from data_tools.motion_sources import PatientSimulations, SourceSettings
+from data_tools.patients import given_centre, patient_folders
 from data_tools.records import Shard, write_manifest
 from data_tools.synthetic import is_synthetic
 from data_tools.volumes import find_volume, read_volume, require_volume, write_volume
 
 
-def patient_folders(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder.")
-    if find_volume(folder, "mr"):
-        return [folder.resolve()]
-    patients = [path for path in visible(folder) if path.is_dir() and path.name != "__MACOSX"]
-    if not patients:
-        raise InputError(f"{folder}: holds no patient folders. Each needs an MR named mr.*.")
-    return patients
-
-
 def convert_motion(
     source: Path, output: Path, grids: MotionGrids, settings: SourceSettings
 ) -> MotionRecords:
-    folders = [one for one in patient_folders(source) if one.resolve() != output.resolve()]
+    folders = patient_folders(source, output)
     problems, patients = Problems(), []
     with atomic_folder(output, replaces="motion records") as partial:
         for index, folder in enumerate(tqdm(folders, "Converting", unit="patient")):
@@ -51,7 +41,7 @@ def _convert_patient(
 ) -> dict[str, Any]:
     path = require_volume(folder, "mr")
     mr = read_volume(path)
-    image = grids.prepare(mr, _given_centre(folder), path)
+    image = grids.prepare(mr, given_centre(folder), path)
     grid = grids.field_grid(image.grid.centre)
     own = Problems()
     fields = PatientSimulations(folder, mr.grid, grid, settings).fields(own)
@@ -67,11 +57,3 @@ def _convert_patient(
     elif not own.messages:
         raise InputError(f"{folder}: has no usable *U.txt, exported VTK mesh or NIfTI field.")
     return entry
-
-
-def _given_centre(folder: Path) -> np.ndarray | None:
-    path = folder / "centre.txt"
-    if not path.exists():
-        return None
-    with reading(path, "three numbers separated by spaces, in RAS mm"):
-        return np.loadtxt(path, encoding="utf-8-sig").reshape(3)

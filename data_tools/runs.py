@@ -141,7 +141,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise Busy(f"{folder}: another process is training here.") from None
+        raise Busy(f"{folder}: another process is writing here.") from None
     try:
         for abandoned in folder.glob(".partial-*.npz"):
             abandoned.unlink()

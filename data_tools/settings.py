@@ -57,3 +57,11 @@ class Execution(Settings):
 def precision_setting() -> Any:
     choices = ("float32", "mixed_float16", "mixed_bfloat16")
     return setting("float32", "Number format of the activations in training.", choices=choices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepGeometry(Settings):
+    spacing_mm: tuple[float, ...] = setting((), "Spacing, or x,y, of frames that state none.")
+    frame_step_mm: float | None = setting(
+        None, "Stack 2D frames this far apart; negative if they run to the feet.", within=(-20, 20)
+    )

@@ -11,6 +11,7 @@ from PIL import Image, ImageSequence
 from pydicom.misc import is_dicom
 
 from data_tools.errors import InputError, check_shape, reading
+from data_tools.files import visible
 from data_tools.geometry import Grid, Volume
 from data_tools.tables import Row
 from data_tools.ultrasound_dicom import read_ultrasound_dicom
@@ -80,6 +81,29 @@ def read_sweep(path: Path, spacing_mm: tuple[float, ...] | None = None) -> Sweep
     if not ((spacing >= low) & (spacing <= high)).all():
         raise InputError(f"{path}: a spacing of {spacing} is not from {low} to {high} mm a pixel.")
     return Sweep(frames, spacing, grid)
+
+
+def read_stack(path: Path, spacing_mm: tuple[float, ...], step_mm: float | None) -> Sweep:
+    """A sweep, or a folder of its frames in the order of their names, given a place in space.
+
+    Frames with no geometry of their own are taken as parallel axial slices, front at the top and
+    the patient's right on the left, each `step_mm` nearer the head than the last.
+    """
+    files = [one for one in visible(path) if is_sweep(one)] if path.is_dir() else [path]
+    parts = [read_sweep(one, spacing_mm) for one in files]
+    if len(parts) == 1 and parts[0].grid:
+        return parts[0]
+    if not step_mm:
+        raise InputError(f"{path}: has no position in space. Pass --frame_step_mm.")
+    if not parts or any(
+        one.grid
+        or one.frames.shape[1:] != parts[0].frames.shape[1:]
+        or not np.allclose(one.spacing, parts[0].spacing)
+        for one in parts
+    ):
+        raise InputError(f"{path}: --frame_step_mm needs 2D frames of one size and spacing.")
+    frames, spacing = np.concatenate([one.frames for one in parts]), parts[0].spacing
+    return Sweep(frames, spacing, Grid(frames.shape[::-1], np.diag([*-spacing, step_mm, 1])))
 
 
 def read_sweep_mask(path: Path, sweep: Sweep) -> np.ndarray:

@@ -48,10 +48,14 @@ def convert_ultrasound(
                     with problems.gather(f"{row.place}, frame {frame}: "):
                         annotated.append((row, frame, _on_canvas(sweep, frame, points, canvas)))
         annotated = _facing_alike(annotated, problems)
-        if not skip_bad_rows or not annotated:
+        if not skip_bad_rows:
             problems.raise_if_any("Nothing was written. Mend these, or pass --skip_bad_rows.")
-        for message in problems.messages:
-            log.warning("Skipped %s", message)
+        annotated = _uncropped(annotated, canvas, problems)
+        if not annotated:
+            problems.raise_if_any("No frame is left, so nothing was written.")
+        if problems.messages:
+            log.warning("\n".join(f"Left out: {message}" for message in problems.messages))
+            (partial / "left_out.txt").write_text("\n".join(problems.messages) + "\n", "utf-8")
 
         by_patient: dict[str, list[Annotated]] = {}
         for one in annotated:
@@ -91,11 +95,6 @@ def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> 
     if outside.any():
         raise InputError(f"landmark {outside.argmax() + 1} lies outside the image of {size} pixels.")
     placed = canvas.from_pixels(sweep, points)
-    if not canvas.contains(placed).all():
-        raise InputError(
-            f"landmark {canvas.contains(placed).argmin() + 1} is lost by cropping to "
-            f"{canvas.size * canvas.spacing_mm:.0f} mm. Raise --size or --spacing_mm."
-        )
     if not is_clockwise(placed):
         raise InputError(
             "the points are out of order. They must go once round the gland, clockwise on screen."
@@ -116,6 +115,16 @@ def _facing_alike(annotated: list[Annotated], problems: Problems) -> list[Annota
                 f"{np.degrees(turn):.0f} degrees from the other rows'. Start from the posterior one."
             )
     return [one for one, turn in zip(annotated, turns, strict=True) if turn <= _MOST_TURN]
+
+
+def _uncropped(annotated: list[Annotated], canvas: Canvas, problems: Problems) -> list[Annotated]:
+    for row, frame, points in annotated:
+        if not (kept := canvas.contains(points)).all():
+            problems.messages.append(
+                f"{row.place}, frame {frame}: landmark {kept.argmin() + 1} is lost by cropping to "
+                f"{canvas.size * canvas.spacing_mm:.0f} mm. Raise --size or --spacing_mm."
+            )
+    return [one for one in annotated if canvas.contains(one[2]).all()]
 
 
 def _records(

@@ -77,10 +77,11 @@ def read_mask(path: Path) -> Volume:
     return Volume(labels.array > 0, labels.grid)
 
 
-def read_mask_in(path: Path, image: Volume) -> Volume:
+def read_mask_in(path: Path, image: Volume, least: float = 0.95) -> Volume:
+    """A mask of which the share `least` must lie in the image."""
     mask = read_mask(path)
     inside = image.grid.contains(mask.grid.to_mm(np.argwhere(mask.array))).mean()
-    if inside < 0.95:
+    if inside < least:
         raise InputError(
             f"{path}: only {inside:.0%} of the mask lies in its MR. Check that they are of the "
             "same scan and that the mask kept its origin and orientation."

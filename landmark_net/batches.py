@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from data_tools.contours import closed_spline
-from data_tools.nn import Tensor
 from data_tools.nn.loop import Batch
 from data_tools.ultrasound_records import Frame, UltrasoundRecords
 from landmark_net.settings import LandmarkSettings
@@ -17,6 +15,7 @@ from landmark_net.targets import contour_targets, landmark_targets
 SHIFT_MM = (30 * 0.169, 70 * 0.169)
 TURN_DEG = (4.0, 7.0)
 _SCALES = (0.88, 1.12)
+_OUTLINE_POINTS = 128
 _TILES = 8
 _NOWHERE = -1e4
 
@@ -58,14 +57,13 @@ class LandmarkBatches:
     ) -> None:
         self.records, self.frames, self.settings = records, frames, settings
         self.canvas = records.canvas
-        self._targets = tf.function(self._draw_targets, jit_compile=True, autograph=False)
 
     def __call__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.settings.seed, step])
         chosen = rng.integers(len(self.frames), size=self.settings.batch_size)
         examples = [self._example(self.frames[index], rng) for index in chosen]
         images, points, outlines = (np.array(part, np.float32) for part in zip(*examples, strict=True))
-        return {"image": images[..., None], **self._targets(points, outlines)}
+        return {"image": images[..., None], **self._draw_targets(points, outlines)}
 
     def _example(self, frame: Frame, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         image, points = self.records.pixels(frame) / np.float32(255), frame.points
@@ -78,12 +76,12 @@ class LandmarkBatches:
             strength = rng.random() if self.settings.augmentation == "combined" else 1.0
             noise = rng.standard_normal(image.shape, np.float32)
             image = image + strength * self.settings.noise * noise
-        outline = closed_spline(points)
+        outline = closed_spline(points, _OUTLINE_POINTS)
         if rng.random() < self.settings.empty_share:
             return _scrambled(image, rng), points + _NOWHERE, outline + _NOWHERE
         return image, points, outline
 
-    def _draw_targets(self, points: Tensor, outlines: Tensor) -> Batch:
+    def _draw_targets(self, points: np.ndarray, outlines: np.ndarray) -> Batch:
         size, sigma = self.canvas.size, self.settings.sigma_mm / self.canvas.spacing_mm
         targets = {"landmarks": landmark_targets(points, size, sigma)}
         if self.settings.variant != "baseline":

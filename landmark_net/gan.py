@@ -31,14 +31,17 @@ class LandmarkGan(Trainer):
         # The best weights so far travel in the same checkpoint, so the two never disagree.
         self.best = Detector(settings)
         self.best_error_mm = keras.Variable(np.finfo("float32").max, trainable=False)
+        self.best_peak = keras.Variable(0.0, trainable=False)
 
     def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """`batch` has `image`, `landmarks` and, except for the baseline, `contour`."""
         settings, image = self.settings, batch["image"]
         with tf.GradientTape() as tape:
-            logits = self.detector(image, training=True)
+            # With classes first, a CPU takes their softmax along whole rows at once.
+            logits = ops.moveaxis(self.detector(image, training=True), -1, 1)
             if settings.variant != "baseline":
-                logits, contour_logits = ops.split(logits, [CLASSES], axis=-1)
+                logits, contour_logits = ops.split(logits, [CLASSES], axis=1)
+                contour_logits = ops.reshape(contour_logits, image.shape)
             results = {"loss/landmarks": losses.landmark_loss(batch["landmarks"], logits)}
             total = self.pixel_weight * results["loss/landmarks"]
             if settings.variant != "baseline":
@@ -62,14 +65,16 @@ class LandmarkGan(Trainer):
         self.descend(network, loss, tape)
         return {"loss/discriminator": loss}
 
-    def keep_if_best(self, error_mm: float) -> None:
+    def keep_if_best(self, error_mm: float, typical_peak: float) -> None:
         if error_mm < float(self.best_error_mm.numpy()):
             self.best_error_mm.assign(error_mm)
+            self.best_peak.assign(typical_peak)
             self.best.set_weights(self.detector.get_weights())
 
     def state(self) -> dict[str, Any]:
         best = {BEST + name: weight for name, weight in named_weights(self.best).items()}
-        return super().state() | best | {BEST + "error_mm": self.best_error_mm}
+        best |= {BEST + "error_mm": self.best_error_mm, BEST + "peak": self.best_peak}
+        return super().state() | best
 
     def _adam(self, rate: float, beta_1: float) -> keras.optimizers.Adam:
         schedule = keras.optimizers.schedules.CosineDecay(rate, self.settings.steps)

@@ -6,8 +6,10 @@ from data_tools.nn import Tensor
 
 
 def landmark_loss(targets: Tensor, logits: Tensor) -> Tensor:
-    """Eq. 1: -E[log S_lm(x)], under the soft labels (batch, rows, columns, 7)."""
-    return -targets.shape[-1] * ops.mean(targets * ops.log_softmax(logits))
+    """Eq. 1: -E[log S_lm(x)], for soft labels and logits (batch, 7, rows, columns)."""
+    shifted = logits - ops.stop_gradient(ops.max(logits, axis=1, keepdims=True))
+    # The labels sum to 1, so -sum(y log softmax(z)) = log sum(exp z) - sum(y z).
+    return ops.mean(ops.log(ops.sum(ops.exp(shifted), axis=1)) - ops.sum(targets * shifted, axis=1))
 
 
 def contour_loss(targets: Tensor, logits: Tensor) -> Tensor:

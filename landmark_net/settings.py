@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from data_tools.settings import Settings, precision_setting, seed_setting, setting
+from data_tools.settings import Settings, SweepGeometry, precision_setting, seed_setting, setting
 
 VARIANTS = {"baseline": "Baseline", "multitask": "Multitask", "adversarial": "Multitask GAN"}
 
@@ -40,8 +40,7 @@ class LandmarkSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectSettings(Settings):
-    spacing_mm: tuple[float, ...] = setting((), "Spacing, or x,y, of files that state none.")
+class DetectSettings(SweepGeometry):
     markups: bool = setting(False, "Also write Slicer markups for inputs placed in space.")
     masks: bool = setting(False, "Also write the spline masks.")
     overlays: bool = setting(False, "Also write a picture of each frame.")

@@ -17,11 +17,9 @@ from landmark_net.batches import LandmarkBatches
 from landmark_net.decoding import find_peaks
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.gan import LandmarkGan
-from landmark_net.inference import maps_function
+from landmark_net.inference import KIND, NETWORK, maps_function
 from landmark_net.settings import LandmarkSettings
 
-KIND = "landmarks"
-NETWORK = "network"
 _SHOWN = 4
 
 
@@ -67,18 +65,19 @@ def _validate(
     frames: Sequence[Frame],
 ) -> loop.Report:
     spacing, size = records.canvas.spacing_mm, gan.settings.batch_size
-    errors, overlays = [], []
+    errors, peaks, overlays = [], [], []
     for start in range(0, len(frames), size):
         batch = frames[start : start + size]
         pixels = np.stack([records.pixels(frame) for frame in batch])
-        maps = np.asarray(maps_of(pixels[..., None] / np.float32(255)))
+        maps = maps_of(pixels[..., None] / np.float32(255))["maps"].numpy()
         for index, frame in enumerate(batch):
-            points, _ = find_peaks(np.nan_to_num(maps[index]), gan.settings.sigma_mm / spacing)
+            points, peak = find_peaks(np.nan_to_num(maps[index]), gan.settings.sigma_mm / spacing)
+            peaks.append(peak)
             errors.append(spacing * np.linalg.norm(points - frame.points, axis=1).mean())
             if (start + index) % -(-len(frames) // _SHOWN) == 0:
                 title = f"{errors[-1]:.2f} mm"
                 overlays.append(Overlay(title, pixels[index], frame.points, points, maps[index]))
-    gan.keep_if_best(float(np.mean(errors)))
+    gan.keep_if_best(float(np.mean(errors)), float(np.median(peaks)))
     return {
         "validation/error_mm": float(np.mean(errors)),
         "validation/overlays": overlay_figure(overlays, _SHOWN),

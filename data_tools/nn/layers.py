@@ -33,7 +33,7 @@ class Filter(keras.layers.Layer):
         if training and self.normalise:
             return self._batch_normalised(self.apply(x, self.kernel))
         kernel, bias = self.folded()
-        return add_bias(self.apply(x, kernel), bias)
+        return ops.add(self.apply(x, kernel), bias)
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The kernel and bias that include the normalisation by moving statistics."""
@@ -53,7 +53,8 @@ class Filter(keras.layers.Layer):
         )
 
     def _batch_normalised(self, x: Tensor) -> Tensor:
-        rows = ops.cast(_as_rows(x), "float32")
+        # Joins the last two axes: a CPU is slow to broadcast over a handful of channels.
+        rows = ops.cast(ops.reshape(x, (-1, x.shape[-2] * self.channels)), "float32")
         sums = ops.stack([ops.mean(rows, axis=0), ops.mean(rows * rows, axis=0)])
         moments = replicas.mean(ops.mean(ops.reshape(sums, (2, -1, self.channels)), axis=1))
         mean, variance = moments[0], ops.maximum(moments[1] - moments[0] ** 2, 0.0)
@@ -63,13 +64,3 @@ class Filter(keras.layers.Layer):
         shift = ops.cast(self.bias, "float32") - mean * scale
         rows = rows * ops.tile(scale, [x.shape[-2]]) + ops.tile(shift, [x.shape[-2]])
         return ops.reshape(ops.cast(rows, x.dtype), x.shape)
-
-
-def add_bias(x: Tensor, bias: Tensor) -> Tensor:
-    rows = _as_rows(x) + ops.tile(bias, [x.shape[-2]])
-    return ops.reshape(rows, (-1, *x.shape[1:]))
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    """Joins the last two axes: a CPU is slow to broadcast over a handful of channels."""
-    return ops.reshape(x, (-1, x.shape[-2] * x.shape[-1]))

@@ -1,0 +1,22 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    ckpt: Path = required("A run folder from train_cgan or train_basis.")
+    output: Path = required("Folder for saved_model/, model.onnx and model.json.")
+
+
+@command
+def main(options: Options) -> None:
+    """Writes a motion model, with its noise as an input, as SavedModel and ONNX."""
+    import_tensorflow_quietly()
+    from cganmotion.export import export_motion
+    from cganmotion.loading import load_model
+
+    export_motion(load_model(options.ckpt), options.output)
+    print(f"Wrote {options.output}.")

@@ -1,0 +1,71 @@
+"""A motion model as one graph, with its randomness as inputs."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from cganmotion.basis import BasisModel
+from cganmotion.convolutions import resize3d, use_form
+from cganmotion.ensemble import Ensemble
+from cganmotion.model import TrainedModel
+from data_tools.nn import Tensor
+from data_tools.nn.export import export
+
+
+def export_motion(model: TrainedModel, folder: Path) -> None:
+    """The graph takes a prepared `image` (1, X, Y, Z, 1), and gives `displacement` in mm."""
+    if isinstance(model, Ensemble):
+        function, weights, extra = _ensemble_graph(model)
+    elif isinstance(model, BasisModel):
+        function, weights, extra = _basis_graph(model)
+    description = {**asdict(model.grids), "synthetic": model.run.synthetic, **extra}
+    with use_form("native"):
+        export(function, weights, folder, description)
+
+
+def _image_spec(model: TrainedModel) -> tf.TensorSpec:
+    return tf.TensorSpec((1, *[model.grids.image_size] * 3, 1), name="image")
+
+
+def _as_network_sees(image: Tensor, size: int) -> Tensor:
+    x = resize3d(image, size)
+    centred = x - ops.mean(x)
+    return centred / ops.sqrt(ops.mean(centred * centred))
+
+
+def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
+    """The caller draws `member` from the priors, and unit Gaussian `noise` for each sample."""
+    noise_spec = tf.TensorSpec((None, model.settings.noise_size), name="noise")
+
+    @tf.function(input_signature=[_image_spec(model), noise_spec, tf.TensorSpec((), "int32", "member")])
+    def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
+        seen = _as_network_sees(image, model.image_size)
+
+        def from_member(index: int) -> Tensor:
+            if index == len(model.samplers) - 1:
+                return model.samplers[index](noise, seen)
+            own, later = lambda: model.samplers[index](noise, seen), lambda: from_member(index + 1)
+            return tf.cond(member == index, own, later)
+
+        return {"displacement": model.scale_mm * from_member(0)}
+
+    weights = [weight for sampler in model.samplers for weight in sampler.weights]
+    return sample, weights, {"priors": model.priors.tolist()}
+
+
+def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:
+    """`noise` is the coefficients: rows of those listed in `model.json`."""
+    size, modes = model.grids.field_size, model.coefficients.shape[1]
+
+    @tf.function(input_signature=[_image_spec(model), tf.TensorSpec((None, modes), name="noise")])
+    def sample(image: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        basis = model.average + model.network(_as_network_sees(image, size))
+        rows = ops.reshape(ops.swapaxes(ops.reshape(basis, (-1, 1 + modes, 3)), 0, 1), (1 + modes, -1))
+        fields = rows[:1] + ops.matmul(noise, rows[1:])
+        return {"displacement": ops.reshape(fields, (-1, size, size, size, 3))}
+
+    return sample, model.network.weights, {"coefficients": np.float64(model.coefficients).round(5).tolist()}

@@ -1,0 +1,1 @@
+"""Generated patients, for trying everything without data."""

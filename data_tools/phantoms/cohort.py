@@ -1,0 +1,94 @@
+"""The built-in cohorts. They go through the real converters, and are cached."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from joblib import Parallel, delayed
+from tqdm import tqdm
+
+from data_tools.canvas import Canvas
+from data_tools.contours import POINT_COLUMNS
+from data_tools.files import atomic_folder
+from data_tools.motion_conversion import convert_motion
+from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.motion_sources import SourceSettings
+from data_tools.phantoms.anatomy import Anatomy
+from data_tools.phantoms.ultrasound import MECHANICS, scan
+from data_tools.reports import write_csv
+from data_tools.simulation.cohort import simulate_cohort
+from data_tools.synthetic import mark_synthetic
+from data_tools.ultrasound_conversion import convert_ultrasound
+from data_tools.ultrasound_records import UltrasoundRecords
+from data_tools.volumes import write_volume
+
+log = logging.getLogger(__name__)
+
+# Raise this with any change to the generator, so that no stale cache is used.
+VERSION = 1
+MOTION_PATIENTS, SIMULATIONS, ULTRASOUND_PATIENTS = 24, 32, 64
+# Separate random streams, so that no phantom is in two cohorts.
+MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM = 0, 1, 2
+
+
+def cache_folder() -> Path:
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return root / "prostate-biopsy-models" / f"phantoms-{VERSION}"
+
+
+def motion_records(grids: MotionGrids) -> MotionRecords:
+    def build(output: Path) -> None:
+        anatomy, simulated = _cached("anatomy", write_anatomy), cache_folder() / "simulations"
+        simulate_cohort(anatomy, simulated, SIMULATIONS, MECHANICS)
+        convert_motion(simulated, output, grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
+
+    name = f"motion-{grids.fov_mm:g}-{grids.image_mm:g}-{grids.field_mm:g}"
+    return MotionRecords(_cached(name, build))
+
+
+def ultrasound_records(canvas: Canvas) -> UltrasoundRecords:
+    def build(output: Path) -> None:
+        convert_ultrasound(_cached("sweeps", write_sweeps) / "landmarks.csv", output, canvas)
+
+    return UltrasoundRecords(_cached(f"ultrasound-{canvas.size}-{canvas.spacing_mm:g}", build))
+
+
+def write_anatomy(output: Path, patients: int | None = None) -> None:
+    with atomic_folder(output) as partial:
+        for index in tqdm(range(patients or MOTION_PATIENTS), "Drawing MR", unit="phantom"):
+            rng = np.random.default_rng([MOTION_STREAM, index])
+            Anatomy(rng).write(partial / f"phantom{index:02d}", rng)
+
+
+def write_sweeps(output: Path, patients: int | None = None) -> None:
+    count = patients or ULTRASOUND_PATIENTS
+    with atomic_folder(output) as partial:
+        jobs = (delayed(_write_sweep)(partial, index) for index in range(count))
+        each = tqdm(Parallel(-1, return_as="generator")(jobs), "Drawing sweeps", count)
+        write_csv(partial / "landmarks.csv", [row for rows in each for row in rows])
+        mark_synthetic(partial)
+
+
+def _write_sweep(folder: Path, index: int) -> list[dict[str, object]]:
+    rng, name = np.random.default_rng([ULTRASOUND_STREAM, index]), f"phantom{index:02d}"
+    sweep = scan(Anatomy(rng), rng)
+    write_volume(folder / f"{name}.nii.gz", sweep.image)
+    return [
+        {"patient": name, "image": f"{name}.nii.gz", "frame": frame}
+        | dict(zip(POINT_COLUMNS, points.ravel().tolist(), strict=True))
+        for frame, points in sweep.landmarks.items()
+    ]
+
+
+def _cached(name: str, build: Callable[[Path], None]) -> Path:
+    """`build` makes its folder atomically, so a folder that exists is complete."""
+    folder = cache_folder() / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{name}.lock")):
+        if not folder.exists():
+            log.info("Building synthetic phantom data, once, in %s.", folder)
+            build(folder)
+    return folder

@@ -1,0 +1,1 @@
+"""Finite-element training data from a gland mask."""

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required
+from landmark_net.settings import DetectSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    ckpt: Path = required("A run folder from train_landmarks.")
+    input: Path = required("An image, a sweep, a folder of them, or a CSV with a column `image`.")
+    output: Path = required("The CSV to write.")
+
+
+@command
+def main(options: Options, settings: DetectSettings) -> None:
+    """Finds the six landmarks in unlabelled frames, in each input's own pixels."""
+    import_tensorflow_quietly()
+    from landmark_net.detection import detect_all
+    from landmark_net.inference import FOUND, LandmarkDetector
+
+    rows = detect_all(LandmarkDetector(options.ckpt), options.input, options.output, settings)
+    found = sum(row["status"] == FOUND for row in rows)
+    print(f"Found a gland in {found} of {len(rows)} frames. Wrote {options.output}.")

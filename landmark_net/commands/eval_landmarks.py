@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    ckpt: tuple[Path, ...] = required("Run folders, separated by commas or given one by one.")
+    data: Path | None = setting(None, "Records to score; unset, the first run's own.")
+    output: Path | None = setting(None, "Folder for the report; unset, inside the first run.")
+    split: str = setting("test", "The run's patients to score.", choices=("test", "validation"))
+
+
+@command
+def main(options: Options) -> None:
+    """Prints Table 1 of Tuysuzoglu et al. 2018, with a column for each run."""
+    import_tensorflow_quietly()
+    from data_tools.ultrasound_records import UltrasoundRecords
+    from landmark_net.evaluation import evaluate, held_out
+    from landmark_net.inference import LandmarkDetector
+
+    detectors = [LandmarkDetector(folder) for folder in options.ckpt]
+    records = UltrasoundRecords(detectors[0].run.records_folder(options.data))
+    output = options.output or options.ckpt[0] / "evaluation"
+    table = evaluate(detectors, records, held_out(detectors, records, options.split), output)
+    print(f"{table}\n\nThe report and overlays are in {output}.")

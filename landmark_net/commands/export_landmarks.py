@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.settings import Settings, required
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    ckpt: Path = required("A run folder from train_landmarks.")
+    output: Path = required("Folder for saved_model/, model.onnx and model.json.")
+
+
+@command
+def main(options: Options) -> None:
+    """Writes the landmark detector as SavedModel and ONNX."""
+    import_tensorflow_quietly()
+    from landmark_net.inference import LandmarkDetector
+
+    LandmarkDetector(options.ckpt).export(options.output)
+    print(f"Wrote {options.output}.")

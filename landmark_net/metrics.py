@@ -1,0 +1,53 @@
+"""The measures of Table 1. Points are (6, 2) in mm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from data_tools.contours import closed_spline, fill
+from data_tools.ultrasound_records import Frame
+
+_RASTER = 300
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the two spline masks, on a raster fitted to them, so the records' spacing plays no part."""
+    outlines = np.stack([closed_spline(first, 72), closed_spline(second, 72)])
+    outlines -= outlines.min(axis=(0, 1))
+    one, other = (fill(o * _RASTER / max(outlines.max(), 1e-9), (_RASTER + 1,) * 2) for o in outlines)
+    return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
+
+
+def contour_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """The 95th percentile of the distances from each spline to the other."""
+    one, other = closed_spline(first, 1000), closed_spline(second, 1000)
+    both_ways = [KDTree(one).query(other)[0], KDTree(other).query(one)[0]]
+    return float(np.percentile(both_ways, 95))
+
+
+def summarise_errors(errors: np.ndarray) -> dict[str, Any]:
+    """`errors` is (frames, 6). As in the paper, an overall figure is the mean of the six."""
+    each = {
+        "mean_mm": errors.mean(axis=0),
+        "sd_mm": errors.std(axis=0),
+        "p80_mm": np.percentile(errors, 80, axis=0),
+    }
+    return {
+        "landmarks": {name: values.tolist() for name, values in each.items()},
+        **{name: float(values.mean()) for name, values in each.items()},
+        "within_2_mm": float((errors <= 2).mean()),
+        "within_4_mm": float((errors <= 4).mean()),
+    }
+
+
+def annotation_noise(frames: Sequence[Frame], spacing_mm: float) -> np.ndarray:
+    """(pairs, 6): how far each landmark moves from one frame of a sweep to the next."""
+    points = {(f.patient, f.sweep, f.frame): f.points for f in frames if f.sweep is not None}
+    steps = [
+        np.linalg.norm(points[patient, sweep, number + 1] - own, axis=1)
+        for (patient, sweep, number), own in points.items()
+        if (patient, sweep, number + 1) in points
+    ]
+    return spacing_mm * np.reshape(steps, (-1, 6))
