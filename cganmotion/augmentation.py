@@ -40,7 +40,9 @@ def _resample(cubes: Tensor, inverses: Tensor, shifts: Tensor) -> Tensor:
     targets = [ops.reshape(one, (1, -1)) for one in ops.meshgrid(axis, axis, axis, indexing="ij")]
     first, fractions = ops.arange(batch, dtype="int32")[:, None], []
     for row in range(3):
-        source = sum(inverses[:, row, i, None] * (targets[i] - shifts[:, i, None]) for i in range(3))
+        source = sum(
+            inverses[:, row, i, None] * (targets[i] - shifts[:, i, None]) for i in range(3)
+        )
         source = ops.clip(source + middle, 0, size - 1)
         low = ops.minimum(ops.floor(source), size - 2)
         first = first * size + ops.cast(low, "int32")

@@ -57,5 +57,5 @@ class MotionBatches:
         return {
             "field": move_fields(fields / self.scale_mm, *affines, self.records.grids.field_mm),
             "image": move_images(images, *affines, self.image_mm),
-            "seed": rng.integers(2**31, size=(4, 2), dtype=np.int32),
+            "seed": rng.integers(2**31, size=(5, 2), dtype=np.int32),
         }

@@ -92,7 +92,9 @@ def resize_matrix(old: int, new: int) -> np.ndarray:
     """(new, old): each new voxel is the mean of a box, at least one old voxel wide."""
     half = max(old / new, 1) / 2
     centres, edges = (np.arange(new)[:, None] + 0.5) * old / new, np.arange(old)
-    overlap = np.clip(np.minimum(centres + half, edges + 1) - np.maximum(centres - half, edges), 0, 1)
+    overlap = np.clip(
+        np.minimum(centres + half, edges + 1) - np.maximum(centres - half, edges), 0, 1
+    )
     return (overlap / overlap.sum(axis=1, keepdims=True)).astype("float32")
 
 

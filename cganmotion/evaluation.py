@@ -97,7 +97,9 @@ def evaluate(
     run = model.run
     has_training = set(run.model["training_images"]) <= set(records.image_hashes.values())
     training = records if has_training else MotionRecords(run.records_folder(None))
-    names = [n for n in training.patients if training.image_hashes[n] in run.model["training_images"]]
+    names = [
+        n for n in training.patients if training.image_hashes[n] in run.model["training_images"]
+    ]
     if len(names) < len(run.split["train"]):
         raise InputError(f"{training.folder}: has lost training patients, which PCA is fitted to.")
     with atomic_folder(output, replaces="motion evaluation") as partial:

@@ -41,7 +41,9 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
     """The caller draws `member` from the priors, and unit Gaussian `noise` for each sample."""
     noise_spec = tf.TensorSpec((None, model.settings.noise_size), name="noise")
 
-    @tf.function(input_signature=[_image_spec(model), noise_spec, tf.TensorSpec((), "int32", "member")])
+    @tf.function(
+        input_signature=[_image_spec(model), noise_spec, tf.TensorSpec((), "int32", "member")]
+    )
     def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
         seen = _as_network_sees(image, model.image_size)
 
@@ -64,8 +66,14 @@ def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:
     @tf.function(input_signature=[_image_spec(model), tf.TensorSpec((None, modes), name="noise")])
     def sample(image: Tensor, noise: Tensor) -> dict[str, Tensor]:
         basis = model.average + model.network(_as_network_sees(image, size))
-        rows = ops.reshape(ops.swapaxes(ops.reshape(basis, (-1, 1 + modes, 3)), 0, 1), (1 + modes, -1))
+        rows = ops.reshape(
+            ops.swapaxes(ops.reshape(basis, (-1, 1 + modes, 3)), 0, 1), (1 + modes, -1)
+        )
         fields = rows[:1] + ops.matmul(noise, rows[1:])
         return {"displacement": ops.reshape(fields, (-1, size, size, size, 3))}
 
-    return sample, model.network.weights, {"coefficients": np.float64(model.coefficients).round(5).tolist()}
+    return (
+        sample,
+        model.network.weights,
+        {"coefficients": np.float64(model.coefficients).round(5).tolist()},
+    )

@@ -69,14 +69,20 @@ def fit_figure(
     for index, row in enumerate(grid):
         before, after = targets.points[index], moved.points[index]
         for axes, image, target, view in zip(
-            row, (mr, sweep, sweep), (before, after, after), ("axial", "axial", "sagittal"), strict=True
+            row,
+            (mr, sweep, sweep),
+            (before, after, after),
+            ("axial", "axial", "sagittal"),
+            strict=True,
         ):
             screen = VIEWS[view][0]
             offset = screen @ (after - middle)
             centre = target - offset @ screen
             draw_slice(axes, image, centre, view, 80)
             axes.plot(*offset, "+", color="red", markersize=7)
-            axes.set_title(f"{targets.labels[index]}: {'MR' if image is mr else 'ultrasound'}, {view}")
+            axes.set_title(
+                f"{targets.labels[index]}: {'MR' if image is mr else 'ultrasound'}, {view}"
+            )
             if image is not mr:
                 axes.add_patch(Circle(tuple(offset), radii_mm[index], fill=False, color="red"))
                 normal = np.cross(*screen)

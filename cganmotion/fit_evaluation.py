@@ -73,7 +73,9 @@ def evaluate_fit(
             for suffix, seen in (("", points), (", with outliers", _with_outliers(points, rng))):
                 for name, prior in (("Motion model", motion), ("Rigid", rigid)):
                     trial = _trial(prior, turn.apply(seen) + shift, targets, truth)
-                    rows.append({"method": name + suffix, "patient": patient, "simulation": index} | trial)
+                    rows.append(
+                        {"method": name + suffix, "patient": patient, "simulation": index} | trial
+                    )
     return rows
 
 
@@ -133,7 +135,9 @@ def _trial(
     """The error is the mean over the targets. Rigid registration is never refused."""
     deformable, start = bool(motion.modes_on_surface.size), time.perf_counter()
     try:
-        result = fit(motion, points) if deformable else register(motion, points, np.ones(len(points)))
+        result = (
+            fit(motion, points) if deformable else register(motion, points, np.ones(len(points)))
+        )
     except PoorFit:
         return {"refused": True}
     seconds = time.perf_counter() - start

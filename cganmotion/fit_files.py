@@ -79,11 +79,16 @@ def fit_motion(model: TrainedModel, settings: FitSettings) -> str:
         if len(points) and sweep.grid.contains(points).mean() < 0.8:
             raise InputError(f"{settings.points}: the points do not lie in {settings.sweep}.")
     try:
-        result = fit(PatientMotion.from_model(model, image, gland, settings.seed), points, confidence)
+        result = fit(
+            PatientMotion.from_model(model, image, gland, settings.seed), points, confidence
+        )
     except PoorFit as refusal:
         raise PoorFit(f"{settings.points}: {refusal}") from None
 
-    moved, radii = Markups(targets.labels, result.move(targets.points)), result.radii_mm(targets.points)
+    moved, radii = (
+        Markups(targets.labels, result.move(targets.points)),
+        result.radii_mm(targets.points),
+    )
     rows = [
         {"label": label, **dict(zip(TARGET_COLUMNS, point, strict=True)), "radius90_mm": radius}
         for label, point, radius in zip(moved.labels, moved.points, radii, strict=True)
@@ -102,16 +107,22 @@ def fit_motion(model: TrainedModel, settings: FitSettings) -> str:
         save_figure(figure, partial / "overlay.png")
         quality = {n: getattr(result, n) for n in ("residual_mm", "outlier_share", "coverage")}
         write_json(partial / "fit.json", {"synthetic": synthetic, **quality, "targets": rows})
-    cells = [[row["label"], *(f"{row[n]:.1f}" for n in [*TARGET_COLUMNS, "radius90_mm"])] for row in rows]
+    cells = [
+        [row["label"], *(f"{row[n]:.1f}" for n in [*TARGET_COLUMNS, "radius90_mm"])] for row in rows
+    ]
     table = markdown_table(["Target", "R (mm)", "A (mm)", "S (mm)", "90% within (mm)"], cells)
-    residual = f"Residual {result.residual_mm:.2f} mm; points cover {result.coverage:.0%} of the gland."
+    residual = (
+        f"Residual {result.residual_mm:.2f} mm; points cover {result.coverage:.0%} of the gland."
+    )
     return f"{table}\n\n{residual}" + f"\n{NOTICE}" * synthetic
 
 
 def _check_targets(path: Path, targets: Markups, gland: Volume, cube: Grid) -> None:
     away = KDTree(gland.grid.to_mm(np.argwhere(gland.array > 0.5))).query(targets.points)[0]
     problems = Problems()
-    for label, distance, held in zip(targets.labels, away, cube.contains(targets.points), strict=True):
+    for label, distance, held in zip(
+        targets.labels, away, cube.contains(targets.points), strict=True
+    ):
         if distance > _FARTHEST_TARGET_MM:
             problems.messages.append(
                 f"{path}: target {label!r} is {distance:.0f} mm outside the gland, where the fit "

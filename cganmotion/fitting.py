@@ -115,7 +115,9 @@ class Fit:
     def slopes(self, moved: np.ndarray, modes: np.ndarray) -> np.ndarray:
         """(points, 3, parameters): how moved points change with turn, shift and coefficients."""
         turn = np.cross(np.eye(3), (moved - self.translation)[:, None]).swapaxes(1, 2)
-        return np.concatenate([turn, np.broadcast_to(np.eye(3), turn.shape), self.rotation @ modes], 2)
+        return np.concatenate(
+            [turn, np.broadcast_to(np.eye(3), turn.shape), self.rotation @ modes], 2
+        )
 
     def radii_mm(self, points: np.ndarray) -> np.ndarray:
         """The radius of the sphere round each moved point that holds the truth 90% of the time."""
@@ -175,7 +177,9 @@ def register(motion: PatientMotion, points: np.ndarray, confidence: np.ndarray) 
         noise = max(1.4826 * float(np.median(np.abs(distances))), _LEAST_NOISE_MM)
         student = (_STUDENT_DEGREES + 1) / (_STUDENT_DEGREES + (distances / noise) ** 2)
         weights = trust * student / (noise**2 * _redundancy(points, distances * student))
-        rows = np.einsum("ni,nip->np", normals, state.slopes(moved, motion.modes_on_surface[nearest]))
+        rows = np.einsum(
+            "ni,nip->np", normals, state.slopes(moved, motion.modes_on_surface[nearest])
+        )
         information = rows.T @ (weights[:, None] * rows) + prior
         turn = Rotation.from_matrix(state.rotation).as_rotvec()
         pull = prior @ np.concatenate([turn, np.zeros(3), state.coefficients])

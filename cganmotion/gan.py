@@ -42,7 +42,10 @@ class MotionGan(Trainer):
         with precision(settings.precision):
             self.sampler = Sampler(settings, field_size)
             self.discriminator = Discriminator(settings, field_size)
-        rates = {"discriminator": settings.discriminator_rate, "conditioner": settings.conditioner_rate}
+        rates = {
+            "discriminator": settings.discriminator_rate,
+            "conditioner": settings.conditioner_rate,
+        }
         decay = settings.weight_decay if settings.weight_decay_form == "decoupled" else None
         for network in (self.discriminator, *self.sampler.layers):
             rate = rates.get(network.name)
@@ -55,14 +58,21 @@ class MotionGan(Trainer):
             average.assign(weight)
 
     def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """`batch` has `field` (B, X, Y, Z, 3), `image` (B, ..., 1) and int32 `seed` (4, 2)."""
+        """`batch` has `field` (B, X, Y, Z, 3), `image` (B, ..., 1) and int32 `seed` (5, 2)."""
         real, seeds = batch["field"], ops.unstack(batch["seed"])
-        noise = replicas.draw(tf.random.stateless_normal, (real.shape[0], self.settings.noise_size), seeds[0])
+        noise = replicas.draw(
+            tf.random.stateless_normal, (real.shape[0], self.settings.noise_size), seeds[0]
+        )
         # Neither C nor G changes before its own turn, so one pass of each serves all three updates.
         with tf.GradientTape() as conditioner_tape:
             conditioning = self.sampler.condition(batch["image"], seed=seeds[1], training=True)
         with tf.GradientTape() as generator_tape:
-            fake = self.sampler.generator(noise, conditioning, seeds[2:], training=True)
+            fake = self.sampler.generator(noise, conditioning, seeds[2:4], training=True)
+        if self.settings.instance_noise:
+            # The same for both, so that it cancels in Eq. 1's L2 term.
+            blur = replicas.draw(tf.random.stateless_normal, tuple(real.shape), seeds[4])
+            with generator_tape:
+                real, fake = (x + self.settings.instance_noise * blur for x in (real, fake))
 
         results = self.update_discriminator(real, fake, conditioning)
         results |= self.update_generator(real, fake, conditioning, generator_tape)

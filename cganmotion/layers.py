@@ -41,7 +41,7 @@ class Deconv(Filter):
 
 
 class MinibatchDiscrimination(keras.layers.Layer):
-    """Appends o_k(x_i) = sum over j != i of exp(-|M_ik - M_jk|_1), with M = x T (Salimans et al.)."""
+    """Appends o_k(x_i) = sum over j != i of exp(-|M_ik - M_jk|_1), with M = x T."""
 
     def __init__(self, features: int, kernels: int, dimensions: int, name: str) -> None:
         super().__init__(name=name, dtype="float32")

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_tools.settings import Settings, SweepGeometry, precision_setting, required, seed_setting, setting
+from data_tools.settings import (
+    Settings,
+    SweepGeometry,
+    precision_setting,
+    required,
+    seed_setting,
+    setting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +43,9 @@ class GanSettings(Augmentation, Folds):
     generator_channels: int = setting(16, "Initial channels of G.", within=(4, 1024))
     discriminator_channels: int = setting(32, "Initial channels of D.", within=(1, 256))
     conditioner_dropout: float = setting(0.5, "Dropout in C's third layer.", within=(0, 0.95))
-    generator_dropout: float = setting(0.02, "Dropout in G's first and last layer.", within=(0, 0.95))
+    generator_dropout: float = setting(
+        0.02, "Dropout in G's first and last layer.", within=(0, 0.95)
+    )
     minibatch_features: int = setting(300, "Features that D projects to.", within=(1, 4096))
     minibatch_kernels: int = setting(5, "Kernels of the minibatch layer.", within=(1, 512))
     minibatch_dimensions: int = setting(100, "Length of each such kernel.", within=(1, 512))
@@ -47,13 +56,18 @@ class GanSettings(Augmentation, Folds):
     )
     weight_decay: float = setting(0.01, "Weight decay of the kernels.", within=(0, 10))
     weight_decay_form: str = setting(
-        "decoupled", "As in AdamW, or a sum of squares in the loss.", choices=("decoupled", "penalty")
+        "decoupled",
+        "As in AdamW, or a sum of squares in the loss.",
+        choices=("decoupled", "penalty"),
     )
     learning_rate: float = setting(2e-4, "Adam's rate.", within=(0, 1e30))
     discriminator_rate: float | None = setting(None, "Another rate for D.", within=(0, 1e30))
     conditioner_rate: float | None = setting(None, "Another rate for C.", within=(0, 1e30))
     batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
     steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
+    instance_noise: float = setting(
+        0.0, "Beyond the paper: SD of noise on the scaled fields that D sees.", within=(0, 1)
+    )
     average_decay: float = setting(
         0.0, "Beyond the paper: sample from a moving average of G and C.", within=(0, 0.99999)
     )

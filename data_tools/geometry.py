@@ -38,6 +38,9 @@ class Grid:
     def centre(self) -> np.ndarray:
         return self.to_mm((np.array(self.shape) - 1) / 2)
 
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-4)
+
     def bounds(self) -> np.ndarray:
         """(2, 3): the lowest and highest corner of the box round the voxels."""
         half = np.abs(self.affine[:3, :3]) @ np.array(self.shape) / 2

@@ -4,19 +4,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
-from data_tools.errors import InputError, Problems, reading
+from data_tools.errors import InputError, Problems
 from data_tools.figures import field_figure, save_figure
-from data_tools.files import atomic_folder, visible
+from data_tools.files import atomic_folder
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids, MotionRecords, write_patient
 from data_tools.motion_sources import PatientSimulations, SourceSettings
 from data_tools.patients import given_centre, patient_folders
 from data_tools.records import Shard, write_manifest
 from data_tools.synthetic import is_synthetic
-from data_tools.volumes import find_volume, read_volume, require_volume, write_volume
+from data_tools.volumes import read_volume, require_volume, write_volume
 
 
 def convert_motion(

@@ -114,7 +114,9 @@ class PatientSimulations:
     def _missed(self, mesh: Mesh, units: str, frame: str, path: Path) -> str:
         size = np.ptp(mesh.nodes, axis=0).max() * _MM_PER_UNIT[units]
         centre = mesh.bounds().mean(0) * _MM_PER_UNIT[units] * _SIGNS[frame]
-        advice = "Check that the mesh was built on this MR, or give the gland's place in centre.txt."
+        advice = (
+            "Check that the mesh was built on this MR, or give the gland's place in centre.txt."
+        )
         for other_units in _MM_PER_UNIT:
             for other_frame in sorted(_SIGNS, key=lambda name: name == frame):
                 other = (other_units, other_frame)

@@ -49,7 +49,9 @@ class Sweep:
 
 def is_sweep(path: Path) -> bool:
     known = (*_PICTURE_SUFFIXES, *_HDF5_SUFFIXES, *VOLUME_SUFFIXES, ".dcm")
-    return path.is_file() and path.name != "DICOMDIR" and (has_suffix(path, known) or is_dicom(path))
+    return (
+        path.is_file() and path.name != "DICOMDIR" and (has_suffix(path, known) or is_dicom(path))
+    )
 
 
 def row_spacing(row: Row) -> tuple[float, ...] | None:
@@ -112,9 +114,8 @@ def read_sweep_mask(path: Path, sweep: Sweep) -> np.ndarray:
     # Few values are labels, which all count. Many are a soft or JPEG-compressed edge.
     soft = len(np.unique(frames)) > _MOST_LABELS or has_suffix(path, (".jpg", ".jpeg"))
     mask = frames > (frames.max() / 2 if soft else 0)
-    if grid and sweep.grid:
-        if grid.shape != sweep.grid.shape or not np.allclose(grid.affine, sweep.grid.affine):
-            return Volume(mask.T, grid).at(sweep.grid.points(), outside=0.0).T > 0.5
+    if grid and sweep.grid and not grid.matches(sweep.grid):
+        return Volume(mask.T, grid).at(sweep.grid.points(), outside=0.0).T > 0.5
     if mask.shape[1:] != sweep.frames.shape[1:] or len(mask) not in (1, len(sweep.frames)):
         raise InputError(f"{path}: has shape {mask.shape}, but its image {sweep.frames.shape}.")
     return mask

@@ -93,7 +93,9 @@ def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> 
     size = np.array(sweep.frames.shape[:0:-1])
     outside = ((points < -1) | (points > size)).any(axis=1)
     if outside.any():
-        raise InputError(f"landmark {outside.argmax() + 1} lies outside the image of {size} pixels.")
+        raise InputError(
+            f"landmark {outside.argmax() + 1} lies outside the image of {size} pixels."
+        )
     placed = canvas.from_pixels(sweep, points)
     if not is_clockwise(placed):
         raise InputError(
@@ -112,7 +114,7 @@ def _facing_alike(annotated: list[Annotated], problems: Problems) -> list[Annota
         if turn > _MOST_TURN:
             problems.messages.append(
                 f"{row.place}, frame {frame}: the points are out of order: they are turned "
-                f"{np.degrees(turn):.0f} degrees from the other rows'. Start from the posterior one."
+                f"{np.degrees(turn):.0f} degrees from the other rows'. Start at the posterior one."
             )
     return [one for one, turn in zip(annotated, turns, strict=True) if turn <= _MOST_TURN]
 

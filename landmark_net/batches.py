@@ -62,7 +62,9 @@ class LandmarkBatches:
         rng = np.random.default_rng([self.settings.seed, step])
         chosen = rng.integers(len(self.frames), size=self.settings.batch_size)
         examples = [self._example(self.frames[index], rng) for index in chosen]
-        images, points, outlines = (np.array(part, np.float32) for part in zip(*examples, strict=True))
+        images, points, outlines = (
+            np.array(part, np.float32) for part in zip(*examples, strict=True)
+        )
         return {"image": images[..., None], **self._draw_targets(points, outlines)}
 
     def _example(self, frame: Frame, rng: np.random.Generator) -> tuple[np.ndarray, ...]:

@@ -122,7 +122,9 @@ def _write_extras(
     if settings.masks:
         masks = np.zeros(sweep.frames.shape, np.uint8)
         for frame, one in found.items():
-            masks[frame] = fill(closed_spline(one.points * sweep.spacing) / sweep.spacing, masks.shape[1:])
+            masks[frame] = fill(
+                closed_spline(one.points * sweep.spacing) / sweep.spacing, masks.shape[1:]
+            )
         if sweep.grid:
             write_volume(Path(f"{stem}_mask.nii.gz"), Volume(masks.T, sweep.grid))
         for frame in () if sweep.grid else detections:
@@ -130,4 +132,6 @@ def _write_extras(
     for frame, one in detections.items() if settings.overlays else ():
         shown = detector.canvas.from_pixels(sweep, one.points) if frame in found else None
         note = one.status + ", model trained on synthetic data" * detector.run.synthetic
-        save_preview(Path(f"{stem}_{frame:04d}.png"), detector.canvas.draw(sweep, frame), shown, note)
+        save_preview(
+            Path(f"{stem}_{frame:04d}.png"), detector.canvas.draw(sweep, frame), shown, note
+        )

@@ -57,7 +57,9 @@ def held_out(
 ) -> list[Frame]:
     """The first run's `part`; or, of other records, every patient that it has not seen."""
     first = detectors[0].run
-    unseen = [p for p in records.patients if p not in first.split["train"] + first.split["validation"]]
+    unseen = [
+        p for p in records.patients if p not in first.split["train"] + first.split["validation"]
+    ]
     patients = unseen if part == "test" else [p for p in first.split[part] if p in records.patients]
     frames = records.frames(patients)
     for detector in detectors:

@@ -13,10 +13,12 @@ _RASTER = 300
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the two spline masks, on a raster fitted to them, so the records' spacing plays no part."""
+    """Of the two spline masks, on a raster fitted to them, whatever the records' spacing."""
     outlines = np.stack([closed_spline(first, 72), closed_spline(second, 72)])
     outlines -= outlines.min(axis=(0, 1))
-    one, other = (fill(o * _RASTER / max(outlines.max(), 1e-9), (_RASTER + 1,) * 2) for o in outlines)
+    one, other = (
+        fill(o * _RASTER / max(outlines.max(), 1e-9), (_RASTER + 1,) * 2) for o in outlines
+    )
     return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
 
 

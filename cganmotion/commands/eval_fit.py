@@ -30,7 +30,12 @@ def main(options: Options) -> None:
         records = MotionRecords(model.run.records_folder(options.data))
         patients = held_out(model, records, options.split)
         rows += evaluate_fit(
-            model, records, patients, options.glands, simulations=options.simulations, seed=options.seed
+            model,
+            records,
+            patients,
+            options.glands,
+            simulations=options.simulations,
+            seed=options.seed,
         )
         synthetic |= model.run.synthetic
     output = options.output or options.ckpt[0] / "fit_evaluation"

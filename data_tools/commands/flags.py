@@ -96,7 +96,7 @@ def _convert(kind: Any, value: Any) -> Any:
     if kind == tuple[Path, ...]:
         # A comma separates paths unless it is part of the name of one.
         value = [
-            part for one in value for part in ([one] if os.path.exists(one) else one.split(","))
+            part for one in value for part in ([one] if Path(one).exists() else one.split(","))
         ]
     if get_origin(kind) is tuple:
         parts = get_args(kind)
@@ -123,7 +123,7 @@ def import_tensorflow_quietly() -> None:
     sys.stderr.flush()
     saved = os.dup(2)
     try:
-        with open(os.devnull, "w") as nowhere:
+        with Path(os.devnull).open("w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
             import tensorflow as tf
 

@@ -11,6 +11,8 @@ from data_tools.geometry import Grid, Volume
 from data_tools.synthetic import mark_synthetic
 from data_tools.volumes import write_volume
 
+# Separate random streams, so that no phantom is in two cohorts.
+MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM = 0, 1, 2
 _MR_SHAPE, _MR_SPACING = (80, 80, 40), np.array([1.5, 1.5, 3.0])
 
 
@@ -83,7 +85,9 @@ class Anatomy:
             (rectum < 1, 0.04),
         ):
             image = np.where(where, signal, image)
-        image = ndimage.gaussian_filter(image, 0.5) * np.exp(0.12 * texture(rng, shape, (14, 14, 7)))
+        image = ndimage.gaussian_filter(image, 0.5) * np.exp(
+            0.12 * texture(rng, shape, (14, 14, 7))
+        )
         real, imaginary = rng.normal(0, 0.03, (2, *shape))
         return Volume(np.int16(1000 * np.hypot(image + real, imaginary)), self.grid)
 

@@ -16,7 +16,7 @@ from data_tools.files import atomic_folder
 from data_tools.motion_conversion import convert_motion
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.motion_sources import SourceSettings
-from data_tools.phantoms.anatomy import Anatomy
+from data_tools.phantoms.anatomy import MOTION_STREAM, ULTRASOUND_STREAM, Anatomy
 from data_tools.phantoms.ultrasound import MECHANICS, scan
 from data_tools.reports import write_csv
 from data_tools.simulation.cohort import simulate_cohort
@@ -30,8 +30,6 @@ log = logging.getLogger(__name__)
 # Raise this with any change to the generator, so that no stale cache is used.
 VERSION = 1
 MOTION_PATIENTS, SIMULATIONS, ULTRASOUND_PATIENTS = 24, 32, 64
-# Separate random streams, so that no phantom is in two cohorts.
-MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM = 0, 1, 2
 
 
 def cache_folder() -> Path:
@@ -41,7 +39,8 @@ def cache_folder() -> Path:
 
 def motion_records(grids: MotionGrids) -> MotionRecords:
     def build(output: Path) -> None:
-        anatomy, simulated = _cached("anatomy", write_anatomy), cache_folder() / "simulations"
+        anatomy = _cached("anatomy", lambda folder: write_anatomy(folder, MOTION_PATIENTS))
+        simulated = cache_folder() / "simulations"
         simulate_cohort(anatomy, simulated, SIMULATIONS, MECHANICS)
         convert_motion(simulated, output, grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
 
@@ -51,23 +50,23 @@ def motion_records(grids: MotionGrids) -> MotionRecords:
 
 def ultrasound_records(canvas: Canvas) -> UltrasoundRecords:
     def build(output: Path) -> None:
-        convert_ultrasound(_cached("sweeps", write_sweeps) / "landmarks.csv", output, canvas)
+        sweeps = _cached("sweeps", lambda folder: write_sweeps(folder, ULTRASOUND_PATIENTS))
+        convert_ultrasound(sweeps / "landmarks.csv", output, canvas)
 
     return UltrasoundRecords(_cached(f"ultrasound-{canvas.size}-{canvas.spacing_mm:g}", build))
 
 
-def write_anatomy(output: Path, patients: int | None = None) -> None:
+def write_anatomy(output: Path, patients: int) -> None:
     with atomic_folder(output) as partial:
-        for index in tqdm(range(patients or MOTION_PATIENTS), "Drawing MR", unit="phantom"):
+        for index in tqdm(range(patients), "Drawing MR", unit="phantom"):
             rng = np.random.default_rng([MOTION_STREAM, index])
             Anatomy(rng).write(partial / f"phantom{index:02d}", rng)
 
 
-def write_sweeps(output: Path, patients: int | None = None) -> None:
-    count = patients or ULTRASOUND_PATIENTS
+def write_sweeps(output: Path, patients: int) -> None:
     with atomic_folder(output) as partial:
-        jobs = (delayed(_write_sweep)(partial, index) for index in range(count))
-        each = tqdm(Parallel(-1, return_as="generator")(jobs), "Drawing sweeps", count)
+        jobs = (delayed(_write_sweep)(partial, index) for index in range(patients))
+        each = tqdm(Parallel(-1, return_as="generator")(jobs), "Drawing sweeps", patients)
         write_csv(partial / "landmarks.csv", [row for rows in each for row in rows])
         mark_synthetic(partial)
 

@@ -88,7 +88,10 @@ class _Scanner:
         self, tissue: np.ndarray, gland: np.ndarray, offsets: np.ndarray, radius: float
     ) -> np.ndarray:
         """`tissue` is where each pixel lay before deformation; `offsets` are from the probe."""
-        depth, angle = np.linalg.norm(offsets, axis=-1), np.arctan2(offsets[..., 0], offsets[..., 1])
+        depth, angle = (
+            np.linalg.norm(offsets, axis=-1),
+            np.arctan2(offsets[..., 0], offsets[..., 1]),
+        )
         waves = np.sin(tissue.astype(np.float32) @ self.waves + self.phases)
         clutter, strength = waves[..., :10].sum(-1) / 2.2, waves[..., 10:].sum(-1) / 1.7
         inside = 1 / (1 + np.exp(np.clip((gland - 1) / 0.035, -30, 30)))

@@ -18,9 +18,9 @@ from data_tools.patients import CENTRE_FILE, patient_folders
 from data_tools.reports import write_csv
 from data_tools.runs import exclusive
 from data_tools.simulation.loads import simulate
-from data_tools.simulation.settings import SimulationSettings
 from data_tools.simulation.model_files import read_parameters, write_displacements, write_model
 from data_tools.simulation.pelvis import Pelvis, build_pelvis
+from data_tools.simulation.settings import SimulationSettings
 from data_tools.synthetic import is_synthetic, mark_synthetic
 from data_tools.volumes import (
     find_volume,
@@ -84,7 +84,9 @@ def _continued_ledger(output: Path, settings: SimulationSettings, digests: dict[
         return ledger
     before = read_json(output / _LEDGER)
     changed = [f"--{k}" for k, v in ledger["settings"].items() if before["settings"].get(k) != v]
-    changed += [name for name in digests if before["patients"].get(name, digests[name]) != digests[name]]
+    changed += [
+        name for name in digests if before["patients"].get(name, digests[name]) != digests[name]
+    ]
     if changed:
         raise InputError(
             f"{output}: was simulated with another {', '.join(changed)}. Choose a new --output."

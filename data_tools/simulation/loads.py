@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_tools.errors import InputError
-from data_tools.simulation.settings import SimulationSettings
 from data_tools.simulation.pelvis import Pelvis
+from data_tools.simulation.settings import SimulationSettings
 from data_tools.simulation.statics import NoSolution, Problem, solve
 
 BULK_PER_SHEAR = 10.0

@@ -41,7 +41,9 @@ def write_model(path: Path, problem: Problem, parameters: dict[str, Any]) -> Non
         for kind, held in (("Fix", values == 0), ("Disp", np.abs(values) > 0)):
             if held.any():
                 count = str(held.sum())
-                constraint = SubElement(root, "Constraint", DOF=str(axis), NumNodes=count, Type=kind)
+                constraint = SubElement(
+                    root, "Constraint", DOF=str(axis), NumNodes=count, Type=kind
+                )
                 SubElement(constraint, "Nodes").text = _row(np.flatnonzero(held))
                 if kind == "Disp":
                     constraint.set("LoadShape", "POLY345")

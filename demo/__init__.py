@@ -1,0 +1,1 @@
+"""`make demo`: both models, and the chain that joins them, on phantoms."""

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+PACKAGES = ["data_tools", "cganmotion", "landmark_net"]
+COMMANDS = [
+    f"{script.name} = {package}.commands.{script.name}:main"
+    for script in sorted((ROOT / "bin").iterdir())
+    for package in PACKAGES
+    if (ROOT / package / "commands" / f"{script.name}.py").exists()
+]
+
+setup(
+    name="prostate-biopsy-models",
+    version="0.1.0",
+    description="Prostate motion from MR, and boundary landmarks in transrectal ultrasound",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license_expression="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=[f"{package}*" for package in PACKAGES]),
+    data_files=[("share/prostate-biopsy-models", sorted(p.name for p in ROOT.glob("*.flags")))],
+    entry_points={"console_scripts": COMMANDS},
+    # Each lower bound is the release that the tests were run with.
+    install_requires=[
+        "absl-py>=2.5",
+        "defusedxml>=0.7.1",
+        "felupe>=12.3",
+        "filelock>=4.7",
+        "h5py>=3.14",
+        "joblib>=1.6",
+        "keras>=3.16,<4",
+        "matplotlib>=3.11",
+        "meshio>=5.3.5",
+        "nibabel>=5.5",
+        "numpy>=2.4",
+        "onnxruntime>=1.32",
+        "pillow>=13.0",
+        "pydicom>=3.0.2",
+        "scikit-image>=0.26",
+        "scikit-learn>=1.9",
+        "scipy>=1.17",
+        "SimpleITK>=2.6",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22,<3",
+        "tf2onnx>=1.17",
+        "tqdm>=4.70",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
+        "dask": ["distributed>=2026.11"],
+        "dev": ["hypothesis>=6.179", "mypy>=2.5,<2.6", "pytest>=9.2", "ruff>=0.17.8,<0.18"],
+    },
+)

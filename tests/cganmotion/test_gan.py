@@ -1,0 +1,82 @@
+import keras
+import numpy as np
+import pytest
+
+from cganmotion.gan import MotionGan
+from cganmotion.settings import GanSettings
+from data_tools.commands.flags import parse_flags
+from data_tools.nn.loop import compiled_step
+from tests.helpers import ROOT, TINY_GAN
+
+
+def batch(rng, size=8, count=4):
+    return {
+        "field": np.float32(rng.uniform(-1, 1, (count, size, size, size, 3))),
+        "image": np.float32(rng.normal(size=(count, 10, 10, 10, 1))),
+        "seed": np.int32(rng.integers(2**31, size=(5, 2))),
+    }
+
+
+def test_the_papers_flags_give_the_papers_architecture():
+    lines = (ROOT / "prostate.flags").read_text().splitlines()
+    own = [
+        line for line in lines if line.startswith("--") and not line.startswith(("--data", "--run"))
+    ]
+    assert parse_flags([GanSettings], own) == [GanSettings()]
+    gan = MotionGan(GanSettings(), 24)
+    generator, discriminator = gan.sampler.generator, gan.discriminator
+    assert [layer.channels for layer in gan.sampler.conditioner.layers] == [4, 8, 16]
+    assert [layer.channels for layer in generator.deconvs[::-1]] == [16, 8, 4]
+    assert [layer.kernel.shape[3] for layer in generator.convs[::-1]] == [32, 24, 20]
+    assert [layer.kernel.shape[3:] for layer in discriminator.downs] == [
+        (19, 32),
+        (48, 64),
+        (80, 128),
+    ]
+    assert [layer.kernel.shape[3] for layer in discriminator.ups] == [32, 64, 128]
+    assert discriminator.minibatch.kernel.shape == (300, 5, 100)
+    image = np.zeros((1, 60, 60, 60, 1), "f")
+    assert gan.sampler(np.ones((2, 100), "f"), image).shape == (2, 24, 24, 24, 3)
+
+
+@pytest.mark.parametrize("conditioned", [True, False])
+def test_updates_come_in_order_and_each_changes_only_its_own_network(conditioned, monkeypatch):
+    gan = MotionGan(GanSettings(**TINY_GAN, conditioned=conditioned, weight_decay=0), 6)
+    descend, changed = gan.descend, []
+
+    def weights():
+        return {n: [v.numpy() for v in net.trainable_variables] for n, net in gan.networks.items()}
+
+    def watched(*arguments):
+        before = weights()
+        descend(*arguments)
+        changed.append(
+            [n for n, now in weights().items() if not all(map(np.array_equal, now, before[n]))]
+        )
+
+    monkeypatch.setattr(MotionGan, "descend", staticmethod(watched))
+    gan.train_step(batch(np.random.default_rng(0), size=6))
+    assert changed == [["discriminator"], ["generator"], ["conditioner"]][: 2 + conditioned]
+
+
+def test_a_tiny_gan_learns_a_known_conditional_distribution():
+    """The image's sign sets the sign of the shift along x. Along y it is N(0, 0.2) regardless."""
+    keras.utils.set_random_seed(0)
+    changes = {"conditioner_channels": 2, "generator_channels": 32, "discriminator_channels": 4}
+    changes |= {"learning_rate": 1e-3, "average_decay": 0.98, "minibatch_features": 32}
+    gan = MotionGan(GanSettings(**TINY_GAN | changes, conditioner_dropout=0, instance_noise=0.1), 4)
+    step, rng = compiled_step(gan), np.random.default_rng(0)
+    for _ in range(800):
+        signs = rng.permutation([-1, 1] * 8)
+        shifts = np.column_stack([0.5 * signs, rng.normal(0, 0.2, 16), np.zeros(16)])
+        fields = np.tile(shifts[:, None, None, None], (1, 4, 4, 4, 1))
+        images = np.tile(signs[:, None, None, None, None], (1, 4, 4, 4, 1))
+        step(batch(rng, 1) | {"field": np.float32(fields), "image": np.float32(images)})
+    for sign in (-1, 1):
+        noise = rng.standard_normal((300, 6), np.float32)
+        shifts = (
+            gan.average(noise, np.full((1, 4, 4, 4, 1), sign, "f")).numpy().mean(axis=(1, 2, 3))
+        )
+        assert shifts.mean(axis=0) == pytest.approx([0.5 * sign, 0, 0], abs=0.12)
+        assert 0.1 < shifts[:, 1].std() < 0.3
+        assert shifts[:, [0, 2]].std(axis=0).max() < 0.1

@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_tools.geometry import Grid, Volume, jacobian_determinants, origins, warp
+from tests.helpers import blob, oblique_grid
+
+seeds = st.integers(0, 2**31)
+
+
+@given(seeds)
+def test_a_linear_function_is_read_exactly_between_oblique_voxels(seed):
+    rng, grid = np.random.default_rng(seed), oblique_grid(shape=(7, 5, 6))
+    slope, points = rng.normal(size=(3, 3)), grid.to_mm(rng.uniform(0, 4, (20, 3)))
+    np.testing.assert_allclose(Volume(grid.points() @ slope, grid).at(points), points @ slope)
+
+
+@given(seeds)
+def test_origins_inverts_a_large_stretch(seed):
+    rng, grid = np.random.default_rng(seed), Grid.cube([0, 0, 0], 9, 10.0)
+    stretch, points = rng.uniform(-0.5, 1.5, 3), rng.uniform(-10, 10, (30, 3))
+    found = origins(Volume(grid.points() * stretch, grid), points * (1 + stretch))
+    np.testing.assert_allclose(found, points, atol=0.005)
+
+
+def test_warping_uses_the_inverse_and_not_the_negative():
+    grid = Grid.cube([0, 0, 0], 41, 1.5)
+    warped = warp(blob(grid, [12, 0, 0], 3.0), Volume(0.5 * grid.points(), grid))
+    peak = grid.to_mm(np.unravel_index(warped.array.argmax(), grid.shape))
+    np.testing.assert_allclose(peak, [18, 0, 0])
+
+
+@given(seeds)
+def test_jacobian_of_an_affine_field(seed):
+    matrix = np.random.default_rng(seed).normal(size=(3, 3))
+    field = Grid.cube([1, 2, 3], 4, 5.0).points() @ matrix.T
+    found = jacobian_determinants(field[None], 5.0)
+    np.testing.assert_allclose(found, np.linalg.det(np.eye(3) + matrix), atol=1e-9)

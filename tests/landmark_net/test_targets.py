@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from data_tools.canvas import Canvas
+from data_tools.contours import RAYS, closed_spline
+from data_tools.sweeps import Sweep
+from landmark_net.batches import move, random_motion
+from landmark_net.decoding import find_peaks
+from landmark_net.targets import contour_targets, landmark_targets
+
+seeds = st.integers(0, 2**31)
+
+
+def test_a_lone_landmark_shares_each_pixel_with_the_background():
+    points = 48 + 36 * RAYS
+    targets = landmark_targets(points[None], 96, 2.0)[0]
+    y, x = np.indices((96, 96))
+    gaussians = np.array([np.exp(-((x - a) ** 2 + (y - b) ** 2) / 8) for a, b in points])
+    np.testing.assert_allclose(targets, [*gaussians, 1 - gaussians.sum(axis=0)], atol=1e-5)
+
+
+def test_overlapping_gaussians_sum_to_one_and_keep_their_peaks():
+    points = np.rint(16 + 3 * RAYS).astype(int)
+    targets = landmark_targets(points[None], 32, 3.0)[0]
+    np.testing.assert_allclose(targets.sum(axis=0), 1, atol=1e-5)
+    np.testing.assert_allclose(targets[range(6), points[:, 1], points[:, 0]], 1, atol=1e-5)
+    assert targets.min() >= 0
+
+
+@given(seeds)
+def test_original_pixels_to_targets_and_back_within_a_tenth_of_a_pixel(seed):
+    rng, canvas = np.random.default_rng(seed), Canvas(size=128, spacing_mm=0.676)
+    size, spacing = rng.integers(300, 700, 2), rng.uniform(0.08, 0.4, 2)
+    sweep = Sweep(np.zeros((1, *size[::-1])), spacing)
+    points = size / 2 + (rng.uniform(3, 30) * RAYS + rng.uniform(-1, 1, (6, 2))) / spacing
+    maps = landmark_targets(canvas.from_pixels(sweep, points)[None], 128, 2.5)[0]
+    found, _ = find_peaks(np.moveaxis(maps, 0, -1), 2.5)
+    np.testing.assert_allclose(canvas.to_pixels(sweep, found), points, atol=0.1)
+
+
+def test_a_peak_at_the_edge_is_found():
+    points = 15.5 + 15.2 * RAYS
+    found, _ = find_peaks(np.moveaxis(landmark_targets(points[None], 32, 2.0)[0], 0, -1), 2.0)
+    np.testing.assert_allclose(found, points, atol=0.01)
+
+
+def test_the_contour_is_a_blurred_closed_curve_through_the_points():
+    contour = contour_targets(closed_spline([30, 34] + 20 * RAYS)[None], 64, 2.0)[0, ..., 0]
+    y, x = np.indices((64, 64))
+    np.testing.assert_allclose(
+        contour, np.exp(-((np.hypot(x - 30, y - 34) - 20) ** 2) / 8), atol=0.06
+    )
+
+
+@given(seeds)
+def test_augmentation_moves_image_and_points_together(seed):
+    y, x = np.indices((96, 96))
+    spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
+    motion = random_motion(np.random.default_rng(seed), "combined", 0.676)
+    image, points = move(spot, np.array([[60.3, 35.6]]), *motion)
+    np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], points[0], atol=0.02)
+
+
+def test_the_papers_augmentation_triples_the_data():
+    rng = np.random.default_rng(0)
+    motions = [m for _ in range(900) if (m := random_motion(rng, "paper", 0.169))]
+    shifts = np.abs([shift for _, shift in motions if shift.any()])
+    turns = np.abs([np.degrees(np.arcsin(m[1, 0])) for m, shift in motions if not shift.any()])
+    assert (len(shifts), len(turns)) == pytest.approx((300, 300), abs=45)
+    assert (shifts.min(), shifts.max()) == pytest.approx((30, 70), abs=1)
+    assert (turns.min(), turns.max()) == pytest.approx((4, 7), abs=0.1)
