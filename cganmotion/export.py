@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
@@ -45,18 +46,16 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
         input_signature=[_image_spec(model), noise_spec, tf.TensorSpec((), "int32", "member")]
     )
     def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
-        seen = _as_network_sees(image, model.image_size)
+        # The members share one architecture, so choosing a member is choosing its weights.
+        chosen = [
+            (alike[0], tf.gather(np.stack([weight.numpy() for weight in alike]), member))
+            for alike in zip(*(sampler.weights for sampler in model.samplers), strict=True)
+        ]
+        with keras.StatelessScope(chosen):
+            fields = model.samplers[0](noise, _as_network_sees(image, model.image_size))
+        return {"displacement": model.scale_mm * fields}
 
-        def from_member(index: int) -> Tensor:
-            if index == len(model.samplers) - 1:
-                return model.samplers[index](noise, seen)
-            own, later = lambda: model.samplers[index](noise, seen), lambda: from_member(index + 1)
-            return tf.cond(member == index, own, later)
-
-        return {"displacement": model.scale_mm * from_member(0)}
-
-    weights = [weight for sampler in model.samplers for weight in sampler.weights]
-    return sample, weights, {"priors": model.priors.tolist()}
+    return sample, [], {"priors": model.priors.tolist()}
 
 
 def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:

@@ -55,8 +55,9 @@ class Conditioner(keras.Model):
 
     def features(self, image: Tensor, seed: Tensor = None, training: bool = False) -> Tensor:
         x = ops.relu(self.first(image, training=training))
-        # Pooling before the relu gives the same result from an eighth of the work.
-        x = ops.relu(ops.max_pool(self.second(x, training=training), 2, padding="same"))
+        # A CPU cannot pool float16. Pooling before the relu gives the same result for less work.
+        x = ops.cast(self.second(x, training=training), "float32")
+        x = ops.relu(ops.max_pool(x, 2, padding="same"))
         return dropout(ops.relu(self.third(x, training=training)), self.rate, seed)
 
     def call(self, image: Tensor, seed: Tensor = None, training: bool = False) -> list[Tensor]:

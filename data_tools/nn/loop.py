@@ -1,5 +1,6 @@
 """The training loop. A batch depends on its step alone, so a resumed run equals an unbroken one."""
 
+import functools
 import logging
 import signal
 import threading
@@ -39,7 +40,13 @@ def strategy_for(execution: Execution, batch_size: int) -> tf.distribute.Strateg
         raise InputError(f"--gpus={execution.gpus}: must divide the batch size, {batch_size}.")
     if execution.xla == "on":
         raise InputError("--xla=on: works on one device only.")
-    return tf.distribute.MirroredStrategy(gpus[: execution.gpus])
+    return mirrored(*gpus[: execution.gpus])
+
+
+@functools.cache
+def mirrored(*devices: str) -> tf.distribute.Strategy:
+    """Made once: the collective operations of two strategies in one process collide."""
+    return tf.distribute.MirroredStrategy(devices)
 
 
 def compiled_step(model: Trainer, xla: str = "auto") -> Callable[[Batch], dict[str, Tensor]]:

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from cganmotion.gan import MotionGan
 from cganmotion.settings import GanSettings
-from data_tools.nn.loop import compiled_step
+from data_tools.nn.loop import compiled_step, mirrored
 from data_tools.nn.updates import Trainer, named_weights
 from landmark_net.gan import LandmarkGan
 from landmark_net.networks import Conv
@@ -57,7 +57,7 @@ def test_two_devices_make_the_same_update_as_one(make, monkeypatch):
         Trainer, "register", lambda m, n, _: register(m, n, keras.optimizers.SGD(0.1))
     )
     one, step_one = stepped(make)
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with mirrored("CPU:0", "CPU:1").scope():
         two, step_two = stepped(make)
     assert two.distribute_strategy.num_replicas_in_sync == 2
     assert step_two() == pytest.approx(step_one(), rel=1e-3)

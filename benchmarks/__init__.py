@@ -1,0 +1,1 @@
+"""Our paths, timed beside stated baselines."""

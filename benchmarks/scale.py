@@ -1,0 +1,62 @@
+"""`make bench-scale`: time and memory at a tenth of the papers' data, and at all of it.
+
+It needs 16 GB of temporary disk space.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.generated import write_frames, write_patients
+from data_tools.files import write_json
+from data_tools.reports import markdown_table
+
+SIZES = {"tenth": (14, 480), "full": (143, 4799)}  # Patients of 512 fields, and frames.
+
+
+def measure(name: str, *flags: str) -> dict[str, float]:
+    """Wall time and peak resident memory of one command."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([sys.executable, f"bin/{name}", *flags], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read()[-3000:])
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return {"seconds": time.perf_counter() - start, "gb": usage.ru_maxrss * bytes_per_unit / 1e9}
+
+
+def measure_all(folder: Path, patients: int, frames: int) -> dict[str, dict[str, float]]:
+    write_patients(folder / "patients", patients, simulations=512)
+    table = write_frames(folder / "frames", frames, per_patient=frames // 32)
+    motion, ultrasound = folder / "motion", folder / "ultrasound"
+    commands = {
+        "convert_motion": f"--input={folder}/patients --output={motion} --mesh_units=m --mesh_frame=ras",
+        "convert_ultrasound": f"--input={table} --output={ultrasound}",
+        "train_cgan": f"--flagfile=prostate.flags --data={motion} --run_dir={folder}/gan "
+        "--member=7 --steps=5",
+        "train_landmarks": f"--flagfile=landmarks.flags --data={ultrasound} --run_dir={folder}/net "
+        "--steps=3 --validation_share=0.03",
+    }
+    return {name: measure(name, *flags.split()) for name, flags in commands.items()}
+
+
+def main() -> None:
+    results = {}
+    for size, counts in SIZES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            results[size] = measure_all(Path(folder), *counts)
+    write_json(Path("benchmarks/out/scale.json"), results)
+    rows = [
+        [name, *("{seconds:.0f} s, {gb:.2f} GB".format(**results[size][name]) for size in SIZES)]
+        for name in results["full"]
+    ]
+    print(markdown_table(["Command", "A tenth", "Full size"], rows))
+
+
+if __name__ == "__main__":
+    main()

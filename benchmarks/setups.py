@@ -1,0 +1,67 @@
+"""The two sizes, as the shipped flag files define them, with records and runs made on demand."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.generated import write_frames, write_patients
+from cganmotion.batches import MotionBatches
+from cganmotion.commands.data import TrainingData
+from cganmotion.ensemble import Ensemble
+from cganmotion.settings import GanSettings
+from cganmotion.training import train_cgan
+from data_tools.canvas import Canvas
+from data_tools.commands.flags import parse_flags
+from data_tools.motion_conversion import convert_motion
+from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.motion_sources import SourceSettings
+from data_tools.ultrasound_conversion import convert_ultrasound
+from data_tools.ultrasound_records import UltrasoundRecords
+from landmark_net.batches import LandmarkBatches
+from landmark_net.commands.train_landmarks import Options
+from landmark_net.inference import LandmarkDetector
+from landmark_net.settings import LandmarkSettings
+from landmark_net.training import train_landmarks
+
+
+class Setup:
+    def __init__(self, size: str, folder: Path) -> None:
+        suffix, self.folder = "_cpu" if size == "cpu" else "", folder / size
+        data, self.gan = parse_flags([TrainingData, GanSettings], [f"--flagfile=prostate{suffix}.flags"])
+        frames, self.landmarks = parse_flags(
+            [Options, LandmarkSettings], [f"--flagfile=landmarks{suffix}.flags"]
+        )
+        self.grids = MotionGrids(fov_mm=data.phantom_fov_mm)
+        self.canvas = Canvas(size=frames.phantom_size, spacing_mm=frames.phantom_spacing_mm)
+        # The stock sampler needs minutes for 10,000 fields of the paper's size.
+        self.samples = 10_000 if size == "cpu" else 500
+
+    def motion_records(self) -> MotionRecords:
+        source, folder = self.folder / "patients", self.folder / "motion"
+        if not folder.exists():
+            write_patients(source, patients=4, simulations=32)
+            convert_motion(source, folder, self.grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
+        return MotionRecords(folder)
+
+    def ultrasound_records(self) -> UltrasoundRecords:
+        folder = self.folder / "ultrasound"
+        if not folder.exists():
+            convert_ultrasound(write_frames(self.folder / "frames", 24, 4), folder, self.canvas)
+        return UltrasoundRecords(folder)
+
+    def motion_batches(self) -> MotionBatches:
+        records = self.motion_records()
+        size = round(self.grids.fov_mm / (self.gan.image_mm or self.grids.image_mm))
+        return MotionBatches(records, records.patients, range(8), self.gan, size, scale_mm=15.0)
+
+    def landmark_batches(self) -> LandmarkBatches:
+        records = self.ultrasound_records()
+        return LandmarkBatches(records, records.frames(records.patients), self.landmarks)
+
+    def motion_model(self) -> Ensemble:
+        settings = replace(self.gan, ensemble=False, folds=1, steps=1, shared_steps=0)
+        return Ensemble(train_cgan(self.motion_records(), self.folder / "gan", settings))
+
+    def landmark_model(self) -> LandmarkDetector:
+        settings = replace(self.landmarks, steps=1)
+        run = train_landmarks(self.ultrasound_records(), self.folder / "detector", settings)
+        return LandmarkDetector(run.folder)
