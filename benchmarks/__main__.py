@@ -76,7 +76,9 @@ def main() -> None:
         product = measure("matrix_product", "cpu", "ours", "1", folder)
         rate = product["flops"] / product["seconds"]
         for case, size in tqdm(chosen, "Benchmarking", unit="case"):
-            result, cells = compare(case, size, folder, rate) if case in COMPARED else alone(case, size, folder)
+            result, cells = (
+                compare(case, size, folder, rate) if case in COMPARED else alone(case, size, folder)
+            )
             results[f"{case}/{size}"] = result
             rows.append([titles[case], size, *cells])
     write_json(OUT / "results.json", {"matrix_gflops": rate / 1e9, "cases": results})

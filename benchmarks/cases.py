@@ -47,7 +47,11 @@ def _step_result(step: Any, batch: Batch) -> Result:
     losses = {name: float(value) for name, value in step(batch).items() if "loss" in name}
     seconds = timed(lambda: [float(value) for value in step(batch).values()])
     graph = step.get_concrete_function(batch).graph
-    return {"seconds": seconds, "check": [losses[n] for n in sorted(losses)], "flops": _flops(graph)}
+    return {
+        "seconds": seconds,
+        "check": [losses[n] for n in sorted(losses)],
+        "flops": _flops(graph),
+    }
 
 
 def _flops(graph: tf.Graph) -> float:

@@ -27,7 +27,9 @@ def write_patients(folder: Path, patients: int, simulations: int) -> None:
     write_model(results / "model.xml", result.problem, {})
     for index in range(_DISTINCT):
         signs = 1 - 2 * (index >> np.arange(3) & 1)
-        write_displacements(results / f"{index}", result.displacements * signs * rng.uniform(0.5, 1))
+        write_displacements(
+            results / f"{index}", result.displacements * signs * rng.uniform(0.5, 1)
+        )
     for patient in range(patients):
         own = folder / f"case{patient}"
         mr.array[:] += rng.integers(-2, 3, mr.array.shape, np.int16)

@@ -35,7 +35,8 @@ def measure_all(folder: Path, patients: int, frames: int) -> dict[str, dict[str,
     table = write_frames(folder / "frames", frames, per_patient=frames // 32)
     motion, ultrasound = folder / "motion", folder / "ultrasound"
     commands = {
-        "convert_motion": f"--input={folder}/patients --output={motion} --mesh_units=m --mesh_frame=ras",
+        "convert_motion": f"--input={folder}/patients --output={motion} "
+        "--mesh_units=m --mesh_frame=ras",
         "convert_ultrasound": f"--input={table} --output={ultrasound}",
         "train_cgan": f"--flagfile=prostate.flags --data={motion} --run_dir={folder}/gan "
         "--member=7 --steps=5",

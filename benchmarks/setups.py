@@ -26,7 +26,9 @@ from landmark_net.training import train_landmarks
 class Setup:
     def __init__(self, size: str, folder: Path) -> None:
         suffix, self.folder = "_cpu" if size == "cpu" else "", folder / size
-        data, self.gan = parse_flags([TrainingData, GanSettings], [f"--flagfile=prostate{suffix}.flags"])
+        data, self.gan = parse_flags(
+            [TrainingData, GanSettings], [f"--flagfile=prostate{suffix}.flags"]
+        )
         frames, self.landmarks = parse_flags(
             [Options, LandmarkSettings], [f"--flagfile=landmarks{suffix}.flags"]
         )
@@ -39,7 +41,9 @@ class Setup:
         source, folder = self.folder / "patients", self.folder / "motion"
         if not folder.exists():
             write_patients(source, patients=4, simulations=32)
-            convert_motion(source, folder, self.grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
+            convert_motion(
+                source, folder, self.grids, SourceSettings(mesh_units="m", mesh_frame="ras")
+            )
         return MotionRecords(folder)
 
     def ultrasound_records(self) -> UltrasoundRecords:

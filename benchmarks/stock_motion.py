@@ -48,7 +48,9 @@ def stock_sampler(ours: Sampler, image_size: int, rate: float) -> tuple[keras.Mo
     x = layers.Reshape(generator.start_shape)(layers.Dropout(generator.rate)(x))
     for level in (2, 1, 0):
         x = layers.ReLU()(_conv(x, generator.deconvs[level], up=True))
-        x = layers.Concatenate()([x if level else layers.Dropout(generator.rate)(x), features[level]])
+        x = layers.Concatenate()(
+            [x if level else layers.Dropout(generator.rate)(x), features[level]]
+        )
         x = layers.Activation("relu" if level else "tanh")(_conv(x, generator.convs[level]))
     stock_g = keras.Model([noise, *features], x)
     copy_weights(conditioner, stock_c)
@@ -82,7 +84,9 @@ def stock_step(gan: MotionGan, image_size: int, field_size: int) -> Tensor:
     d = stock_discriminator(gan, field_size, c.outputs[0].shape[-1])
     optimizers = {}
     for network in (d, g, c):
-        adam = keras.optimizers.Adam(settings.learning_rate, 0.5, weight_decay=settings.weight_decay)
+        adam = keras.optimizers.Adam(
+            settings.learning_rate, 0.5, weight_decay=settings.weight_decay
+        )
         adam.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         optimizers[network] = adam
 

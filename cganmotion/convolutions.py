@@ -1,6 +1,7 @@
-"""3D convolutions and resizing, each in the form that the hardware runs fastest.
+"""3D convolutions and resizing. Volumes are (batch, X, Y, Z, channels).
 
-Every form computes the same thing from the same weights. Volumes are (batch, X, Y, Z, channels).
+Without AVX-512, oneDNN takes 100 times longer over a 3D kernel's gradient than over the
+convolution itself. The planar form finds that one gradient with a 2D kernel instead.
 """
 
 import functools
@@ -14,10 +15,7 @@ from keras import ops
 
 from data_tools.nn import Tensor
 
-# native: the library's own kernels. packed: those, with neighbouring voxels sharing a CPU vector.
-# planar: packed, through 2D kernels, since oneDNN's 3D gradients are very slow without AVX-512.
-FORMS = ("native", "packed", "planar")
-_VECTOR_LANES = 16
+FORMS = ("native", "planar")
 _forced: list[str] = []
 
 
@@ -46,32 +44,14 @@ def use_form(form: str) -> Iterator[None]:
 
 def conv3d(x: Tensor, kernel: Tensor) -> Tensor:
     """A 3 x 3 x 3 convolution with zero padding; the kernel is (3, 3, 3, in, out)."""
-    if current_form() == "native":
-        return ops.conv(x, kernel, padding="same")
-    *grid, depth, _ = x.shape[1:]
-    inputs, outputs = kernel.shape[-2:]
-    fitting = (n for n in (8, 4, 2) if depth % n == 0 and n * outputs <= _VECTOR_LANES)
-    pack = next(fitting, 1)
-    x = ops.reshape(x, (-1, *grid, depth // pack, pack * inputs))
-    return ops.reshape(_convolve(x, _packed(kernel, pack), "same"), (-1, *grid, depth, outputs))
+    convolve = _conv if current_form() == "native" else _planar_conv
+    return convolve(x, ops.convert_to_tensor(kernel))
 
 
 def deconv3d(x: Tensor, kernel: Tensor) -> Tensor:
     """A 3 x 3 x 3 transposed convolution of stride 2; the kernel is (3, 3, 3, in, out)."""
-    if current_form() != "planar":
-        return ops.conv_transpose(x, ops.swapaxes(kernel, 3, 4), strides=2, padding="same")
-    # Along an axis, output 2i is w2 x[i-1] + w0 x[i], and output 2i+1 is w1 x[i].
-    taps = np.zeros((2, 2, 3), "float32")
-    taps[0, 0, 2] = taps[1, 0, 0] = taps[1, 1, 1] = 1
-    table = ops.cast(np.einsum("api,bqj,crk->abcpqrijk", taps, taps, taps), kernel.dtype)
-    inputs, outputs = kernel.shape[-2:]
-    phases = ops.reshape(table, (64, 27)) @ ops.reshape(kernel, (27, -1))
-    phases = ops.swapaxes(ops.reshape(phases, (8, 8, inputs, outputs)), 1, 2)
-    padded = ops.pad(x, [(0, 0), (1, 0), (1, 0), (1, 0), (0, 0)])
-    y = _convolve(padded, ops.reshape(phases, (2, 2, 2, inputs, 8 * outputs)), "valid")
-    nx, ny, nz = x.shape[1:4]
-    y = ops.transpose(ops.reshape(y, (-1, ny, nz, 2, 2, 2 * outputs)), (0, 3, 1, 4, 2, 5))
-    return ops.reshape(y, (-1, 2 * nx, 2 * ny, 2 * nz, outputs))
+    deconvolve = _deconv if current_form() == "native" else _planar_deconv
+    return deconvolve(x, ops.swapaxes(kernel, 3, 4))
 
 
 def resize3d(x: Tensor, size: int) -> Tensor:
@@ -98,25 +78,50 @@ def resize_matrix(old: int, new: int) -> np.ndarray:
     return (overlap / overlap.sum(axis=1, keepdims=True)).astype("float32")
 
 
-def _packed(kernel: Tensor, pack: int) -> Tensor:
-    """The kernel for a volume whose channels hold `pack` successive voxels along Z."""
-    if pack == 1:
-        return kernel
-    block, source, target, tap = np.indices((3, pack, pack, 3))
-    table = ((block - 1) * pack + source == target + tap - 1).astype("float32")
-    banded = ops.einsum("bstk,xykio->xybsito", ops.cast(table, kernel.dtype), kernel)
-    return ops.reshape(banded, (3, 3, 3, pack * kernel.shape[3], pack * kernel.shape[4]))
+def _conv(x: Tensor, kernel: Tensor) -> Tensor:
+    return ops.conv(x, kernel, padding="same")
 
 
-def _convolve(x: Tensor, kernel: Tensor, padding: str) -> Tensor:
-    """In planar form the result has batch and X on one axis."""
-    if current_form() != "planar":
-        return ops.conv(x, kernel, padding=padding)
-    taps, (_, planes, *plane) = kernel.shape[0], x.shape
-    stack = ops.reshape(x, (-1, planes, int(np.prod(plane))))
-    if padding == "same":
-        stack = ops.pad(stack, [(0, 0), (1, 1), (0, 0)])
-    kept = stack.shape[1] - taps + 1
-    shifted = [ops.reshape(stack[:, tap : tap + kept], (-1, *plane)) for tap in range(taps)]
-    joined = ops.reshape(ops.moveaxis(kernel, 0, 2), (taps, taps, -1, kernel.shape[-1]))
-    return ops.conv(ops.concatenate(shifted, axis=-1), joined, padding=padding)
+def _deconv(x: Tensor, kernel: Tensor) -> Tensor:
+    return ops.conv_transpose(x, kernel, strides=2, padding="same")
+
+
+@tf.custom_gradient
+def _planar_conv(x: Tensor, kernel: Tensor) -> Tensor:
+    def mirrored(weights: Tensor) -> Tensor:
+        return ops.swapaxes(ops.flip(weights, (0, 1, 2)), 3, 4)
+
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        # Either of the two can be the one that is copied three times, so the narrower is.
+        if x.shape[-1] <= upstream.shape[-1]:
+            of_kernel = _kernel_gradient(x, upstream, stride=1)
+        else:
+            of_kernel = mirrored(_kernel_gradient(upstream, x, stride=1))
+        return _conv(upstream, mirrored(kernel)), of_kernel
+
+    return _conv(x, kernel), gradients
+
+
+@tf.custom_gradient
+def _planar_deconv(x: Tensor, kernel: Tensor) -> Tensor:
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        of_x = ops.conv(upstream, kernel, strides=2, padding="same")
+        return of_x, _kernel_gradient(upstream, x, stride=2)
+
+    return _deconv(x, kernel), gradients
+
+
+def _kernel_gradient(x: Tensor, upstream: Tensor, stride: int) -> Tensor:
+    """Of a convolution of `x`: the three planes that meet an output plane become its channels."""
+    _, planes, rows, columns, channels = x.shape
+    stack = ops.reshape(x, (-1, planes, rows * columns * channels))
+    stack = ops.pad(stack, [(0, 0), (2 - stride, 1), (0, 0)])
+    # A gather copies whole planes, where a strided slice copies number by number.
+    taps = [tf.gather(stack, tap + np.arange(0, planes, stride), axis=1) for tap in range(3)]
+    joined = ops.concatenate([ops.reshape(one, (-1, rows, columns, channels)) for one in taps], -1)
+    flat = ops.reshape(upstream, (-1, *upstream.shape[2:]))
+    shape = (3, 3, 3 * channels, upstream.shape[-1])
+    gradient = tf.compat.v1.nn.conv2d_backprop_filter(
+        joined, shape, flat, (1, stride, stride, 1), "SAME"
+    )
+    return ops.moveaxis(ops.reshape(gradient, (3, 3, 3, channels, -1)), 2, 0)

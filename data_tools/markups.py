@@ -81,7 +81,9 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
 
 def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
     check_bytes(path, 2**27)
-    lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    # Slicer on Windows can leave a carriage return in the middle of a row.
+    text = re.sub(r"\r+(?=,)", "", path.read_bytes().decode("utf-8-sig"))
+    lines = [line.strip() for line in text.splitlines()]
     comments = "\n".join(line for line in lines if line.lstrip('"').startswith("#"))
     declared = re.search(r"(?i)CoordinateSystem *= *(\w+)", comments)
     signs = _signs(path, declared and declared[1])

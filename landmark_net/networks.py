@@ -22,6 +22,10 @@ class Conv(Filter):
         super().__init__((side, side, inputs, outputs), **options)
 
     def apply(self, x: Tensor, kernel: Tensor) -> Tensor:
+        # On a tiny map the outer taps meet only padding, and oneDNN is very slow with them.
+        if (cut := kernel.shape[0] // 2 + 1 - max(x.shape[1:3])) > 0:
+            side = kernel.shape[0] - 2 * cut
+            kernel = ops.slice(kernel, (cut, cut, 0, 0), (side, side, *kernel.shape[2:]))
         return ops.conv(x, kernel, padding="same")
 
 

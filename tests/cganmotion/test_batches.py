@@ -50,7 +50,7 @@ def test_a_member_reads_only_its_own_group_and_mixes_patients(motion_records, mo
     batch = MotionBatches(motion_records, names, [3], GanSettings(batch_size=8), 10, 6.0)(0)
     assert {motion_records.groups[patient][index] for patient, index in read} == {3}
     assert len(read) == 8
-    assert 3 <= len({patient for patient, _ in read}) and "case5" not in dict(read)
+    assert len({patient for patient, _ in read}) >= 3 and "case5" not in dict(read)
     assert 0.2 < np.abs(batch["field"]).max() <= 1.1
 
 

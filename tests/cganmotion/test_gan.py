@@ -64,7 +64,12 @@ def test_a_tiny_gan_learns_a_known_conditional_distribution():
     keras.utils.set_random_seed(0)
     changes = {"conditioner_channels": 2, "generator_channels": 32, "discriminator_channels": 4}
     changes |= {"learning_rate": 1e-3, "average_decay": 0.98, "minibatch_features": 32}
-    gan = MotionGan(GanSettings(**TINY_GAN | changes, conditioner_dropout=0, l2_reduction="mean", instance_noise=0.1), 4)
+    gan = MotionGan(
+        GanSettings(
+            **TINY_GAN | changes, conditioner_dropout=0, l2_reduction="mean", instance_noise=0.1
+        ),
+        4,
+    )
     step, rng = compiled_step(gan), np.random.default_rng(0)
     for _ in range(800):
         signs = rng.permutation([-1, 1] * 8)

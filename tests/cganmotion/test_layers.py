@@ -30,6 +30,23 @@ def test_every_form_of_convolution_is_scipys(form, depth, outputs):
         np.testing.assert_allclose(found_up[1, ..., o], up, atol=1e-4)
 
 
+@pytest.mark.parametrize("operation", [conv3d, deconv3d])
+@pytest.mark.parametrize(("inputs", "outputs"), [(2, 5), (5, 2)])
+def test_planar_gradients_are_tensorflows_own(operation, inputs, outputs):
+    sources = [
+        tf.constant(normal(2, 3, 4, 5, inputs)),
+        tf.constant(normal(3, 3, 3, inputs, outputs)),
+    ]
+    gradients = []
+    for form in FORMS:
+        with use_form(form), tf.GradientTape() as tape:
+            tape.watch(sources)
+            y = tf.sin(0.1 * operation(*sources))
+        gradients.append(tape.gradient(y, sources))
+    for native, planar in zip(*gradients, strict=True):
+        np.testing.assert_allclose(planar, native, atol=1e-4)
+
+
 def test_resizing_averages_down_and_interpolates_up_about_the_same_centre():
     x = normal(2, 4, 4, 4, 3)
     blocks = x.reshape(2, 2, 2, 2, 2, 2, 2, 3).mean(axis=(2, 4, 6))

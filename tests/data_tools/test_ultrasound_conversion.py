@@ -5,7 +5,7 @@ from PIL import Image
 from data_tools.annotations import read_landmarks
 from data_tools.commands.convert_ultrasound import main
 from data_tools.contours import POINT_COLUMNS, RAYS
-from data_tools.geometry import Grid, Volume
+from data_tools.geometry import Grid
 from data_tools.markups import Markups, write_markups
 from data_tools.sweeps import read_sweep, row_spacing
 from data_tools.tables import read_table
