@@ -71,7 +71,8 @@ def stock_discriminator(gan: MotionGan, size: int, channels: int) -> keras.Model
         x = leaky(_conv(x, ours.ups[level]) + shortcuts[level])
     x = layers.Flatten()(_resized(x, sizes[2]))
     x = leaky(layers.Dense(ours.projection.units, name="projection")(x))
-    x = MinibatchDiscrimination(*ours.minibatch.kernel.shape, name="minibatch")(x)
+    inputs, kernels, dimensions = ours.minibatch.kernel.shape
+    x = MinibatchDiscrimination(inputs, kernels, dimensions, "minibatch")(x)
     stock = keras.Model([field, *features], layers.Dense(1, name="logit")(x))
     copy_weights(ours, stock)
     return stock

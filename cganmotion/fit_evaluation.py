@@ -80,7 +80,7 @@ def evaluate_fit(
 
 
 def write_fit_report(rows: Sequence[dict[str, Any]], output: Path, synthetic: bool) -> str:
-    summary = {}
+    summary: dict[str, dict[str, float]] = {}
     for method in sorted({row["method"] for row in rows}):
         own = [row for row in rows if row["method"] == method]
         accepted = [row for row in own if not row["refused"]]

@@ -30,8 +30,8 @@ _FARTHEST_TARGET_MM = 10.0
 def read_points(path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
     """Boundary points in RAS mm, their confidences, and whether a phantom's model found them."""
     if has_suffix(path, MARKUPS_SUFFIXES):
-        points = read_markups(path).points
-        return points, np.ones(len(points)), False
+        placed = read_markups(path).points
+        return placed, np.ones(len(placed)), False
     rows = read_table(path, ["image", "frame"])
     if len({row.text("image") for row in rows}) > 1:
         raise InputError(f"{path}: holds points of several images. Give it one sweep.")

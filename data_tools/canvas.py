@@ -31,7 +31,7 @@ class Canvas(Settings):
         return offsets * self.spacing_mm / sweep.spacing + _middle(sweep)
 
     def contains(self, points: np.ndarray) -> np.ndarray:
-        return ((points >= 0) & (points <= self.size - 1)).all(axis=-1)
+        return np.asarray(((points >= 0) & (points <= self.size - 1)).all(axis=-1))
 
     def draw(self, sweep: Sweep, frame: int) -> np.ndarray:
         """uint8 (size, size). The frame's own range fills 0 to 255, whatever its bit depth."""

@@ -77,7 +77,8 @@ def convert_ultrasound(
 
 def _check_patients(rows: list[Row]) -> None:
     """One patient under two names would end up on both sides of the split."""
-    problems, spellings = Problems(), {}
+    problems = Problems()
+    spellings: dict[str, str] = {}
     for row in rows:
         with problems.gather(f"{row.place}: "):
             name = row.text("patient")

@@ -55,7 +55,7 @@ class Trainer(keras.Model):
 
     def state(self) -> dict[str, Any]:
         """Everything that a resumed run needs."""
-        state = {}
+        state: dict[str, Any] = {}
         for name, network in self.networks.items():
             state |= named_weights(network)
             for index, variable in enumerate(self.optimizers[name].variables):

@@ -89,7 +89,7 @@ class Anatomy:
             0.12 * texture(rng, shape, (14, 14, 7))
         )
         real, imaginary = rng.normal(0, 0.03, (2, *shape))
-        return Volume(np.int16(1000 * np.hypot(image + real, imaginary)), self.grid)
+        return Volume((1000 * np.hypot(image + real, imaginary)).astype(np.int16), self.grid)
 
     def write(self, folder: Path, rng: np.random.Generator) -> None:
         """A patient folder, as `simulate_motion` reads it."""
