@@ -67,7 +67,6 @@ def _flops(graph: tf.Graph) -> float:
 
 def motion_step(setup: Setup, ours: bool) -> Result:
     def build(dropout: bool) -> Any:
-        keras.utils.set_random_seed(0)
         settings = setup.gan
         if not dropout:
             settings = replace(settings, conditioner_dropout=0.0, generator_dropout=0.0)

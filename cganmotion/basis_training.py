@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
+from scipy.linalg import polar
 
 from cganmotion.augmentation import move_fields, move_images, random_affines
 from cganmotion.baselines import population_fields, principal_modes
@@ -22,6 +23,8 @@ from data_tools.nn.updates import Trainer
 from data_tools.runs import Run
 from data_tools.settings import Execution
 
+_ALIGNMENTS = 4
+
 
 def patient_bases(
     records: MotionRecords, patients: Sequence[str], modes: int
@@ -29,7 +32,8 @@ def patient_bases(
     """Bases (patients, X, Y, Z, 3 (1 + modes)), and every simulation's coefficients.
 
     Coefficients are whitened projections on the population's modes, so a mode means the same
-    thing in every patient. Regressing a patient's fields on them gives that patient's version.
+    thing in every patient. Regressing a patient's fields on them gives that patient's version,
+    and the average of those versions gives better modes to project on.
     """
     for patient in patients:
         if records.count(patient) < 2 * (modes + 1):
@@ -38,22 +42,28 @@ def patient_bases(
                 f"--modes={modes} needs {2 * (modes + 1)}."
             )
     _, shapes = principal_modes(population_fields(records, patients, centred=True), modes)
-    shapes = shapes.reshape(modes, -1)
-    projection = shapes.T / np.maximum(np.vecdot(shapes, shapes), 1e-12)
-    bases, coefficients = [], []
-    for patient in patients:
-        fields = records.fields(patient)
-        mean = fields.mean(axis=0)
-        centred = (fields - mean).reshape(len(fields), -1)
-        coefficients.append(centred @ projection)
-        own = np.linalg.pinv(coefficients[-1], rcond=1e-4) @ centred
-        bases.append(np.concatenate([mean, *own.reshape(modes, *mean.shape)], axis=-1))
-    return np.stack(bases), np.concatenate(coefficients)
+    for _ in range(_ALIGNMENTS):
+        bases, coefficients = zip(
+            *(_own_basis(records.fields(patient), shapes) for patient in patients), strict=True
+        )
+        shapes = np.mean(bases, axis=0)[1:]
+    return np.stack([np.concatenate(one, axis=-1) for one in bases]), np.concatenate(coefficients)
+
+
+def _own_basis(fields: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and modes (1 + modes, X, Y, Z, 3), and the coefficients (simulations, modes)."""
+    mean = fields.mean(axis=0)
+    centred = (fields - mean).reshape(len(fields), -1)
+    # Within a patient, plain projections are nearly collinear and a regression on them explodes.
+    # These are the white coefficients that fit best, by orthogonal Procrustes.
+    coefficients = len(fields) ** 0.5 * polar(centred @ shapes.reshape(len(shapes), -1).T)[0]
+    own = coefficients.T @ centred / len(fields)
+    return np.concatenate([mean[None], own.reshape(shapes.shape)]), coefficients
 
 
 class BasisTrainer(Trainer):
     def __init__(self, settings: BasisSettings, size: int) -> None:
-        super().__init__("float32")
+        super().__init__("float32", settings.seed)
         self.network = BasisNet(settings, size)
         rate = keras.optimizers.schedules.CosineDecay(settings.learning_rate, settings.steps)
         self.register(self.network, keras.optimizers.Adam(rate))
@@ -92,7 +102,6 @@ def train_basis(
             "departure": move_fields(bases[chosen], *affines, mm) - average,
         }
 
-    keras.utils.set_random_seed(settings.seed)
     with loop.strategy_for(execution, settings.batch_size).scope():
         trainer = BasisTrainer(settings, size)
     loop.train(

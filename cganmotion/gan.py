@@ -36,8 +36,9 @@ class Sampler(keras.Model):
 
 
 class MotionGan(Trainer):
-    def __init__(self, settings: GanSettings, field_size: int) -> None:
-        super().__init__(settings.precision)
+    def __init__(self, settings: GanSettings, field_size: int, stream: int = 0) -> None:
+        """`stream` gives each member of an ensemble its own initial weights."""
+        super().__init__(settings.precision, settings.seed, stream)
         self.settings = settings
         with precision(settings.precision):
             self.sampler = Sampler(settings, field_size)

@@ -13,7 +13,7 @@ from data_tools.runs import Busy
 
 Job = Callable[[], Any]
 _RETRY_SECONDS = 2.0
-# Keras's seed and number format are global, and a worker's GPU should hold one job.
+# Keras's number format is global, and a worker's GPU should hold one job.
 _ONE_AT_A_TIME = threading.Lock()
 
 

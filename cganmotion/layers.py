@@ -46,8 +46,10 @@ class MinibatchDiscrimination(keras.layers.Layer):
     def __init__(self, features: int, kernels: int, dimensions: int, name: str) -> None:
         super().__init__(name=name, dtype="float32")
         # Any larger, and every exp(-L1) starts at zero, and its gradient with it.
-        small = keras.initializers.RandomNormal(stddev=4 / (dimensions * features**0.5))
-        self.kernel = self.add_weight((features, kernels, dimensions), small, name="kernel")
+        small = 4 / (dimensions * features**0.5)
+        self.kernel_initializer = keras.initializers.RandomNormal(stddev=small)
+        shape = (features, kernels, dimensions)
+        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
         self.built = True
 
     def call(self, features: Tensor) -> Tensor:

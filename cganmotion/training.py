@@ -4,7 +4,6 @@ import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from cganmotion import groups
@@ -89,9 +88,8 @@ def _train(
     batches = MotionBatches(
         records, run.split["train"], own, settings, run.model["image_size"], run.model["scale_mm"]
     )
-    keras.utils.set_random_seed((settings.seed * 256 + batches.stream) % 2**31)
     with loop.strategy_for(execution, settings.batch_size).scope():
-        gan = MotionGan(settings, records.grids.field_size)
+        gan = MotionGan(settings, records.grids.field_size, batches.stream)
     if settings.shared_steps and name != SHARED:
         restore(run.folder / SHARED / CHECKPOINT, gan.state())
     loop.train(

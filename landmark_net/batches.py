@@ -13,7 +13,7 @@ from landmark_net.targets import contour_targets, landmark_targets
 
 # Section 2: 30 to 70 pixels of 0.169 mm, and 4 to 7 degrees, either way.
 SHIFT_MM = (30 * 0.169, 70 * 0.169)
-TURN_DEG = (4.0, 7.0)
+_LEAST_TURN = 4 / 7
 _SCALES = (0.88, 1.12)
 _OUTLINE_POINTS = 128
 _TILES = 8
@@ -21,19 +21,19 @@ _NOWHERE = -1e4
 
 
 def random_motion(
-    rng: np.random.Generator, style: str, spacing_mm: float
+    rng: np.random.Generator, settings: LandmarkSettings, spacing_mm: float
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """A matrix about the centre and a shift in pixels, or None to leave the frame as it is."""
     shift, turn, scale = np.zeros(2), 0.0, 1.0
-    if style == "combined":
+    if settings.augmentation == "combined":
         shift = rng.uniform(-1, 1, 2) * SHIFT_MM[1]
-        turn, scale = rng.uniform(-1, 1) * TURN_DEG[1], rng.uniform(*_SCALES)
+        turn, scale = rng.uniform(-1, 1) * settings.turn_deg, rng.uniform(*_SCALES)
     elif (third := rng.integers(3)) == 0:
         return None
     elif third == 1:
         shift = rng.uniform(*SHIFT_MM, 2) * rng.choice([-1, 1], 2)
     else:
-        turn = rng.uniform(*TURN_DEG) * rng.choice([-1, 1])
+        turn = rng.uniform(_LEAST_TURN, 1) * settings.turn_deg * rng.choice([-1, 1])
     cos, sin = np.cos(np.radians(turn)), np.sin(np.radians(turn))
     return scale * np.array([[cos, -sin], [sin, cos]]), shift / spacing_mm
 
@@ -69,7 +69,7 @@ class LandmarkBatches:
 
     def _example(self, frame: Frame, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         image, points = self.records.pixels(frame) / np.float32(255), frame.points
-        motion = random_motion(rng, self.settings.augmentation, self.canvas.spacing_mm)
+        motion = random_motion(rng, self.settings, self.canvas.spacing_mm)
         if motion:
             moved_image, moved_points = move(image, points, *motion)
             if self.canvas.contains(moved_points).all():

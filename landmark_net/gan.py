@@ -18,7 +18,7 @@ BEST = "best/"
 
 class LandmarkGan(Trainer):
     def __init__(self, settings: LandmarkSettings, size: int) -> None:
-        super().__init__(settings.precision)
+        super().__init__(settings.precision, settings.seed)
         self.settings = settings
         self.pixel_weight = float(size * size) if settings.pixel_reduction == "sum" else 1.0
         with precision(settings.precision):

@@ -18,6 +18,7 @@ class LandmarkSettings(Settings):
         "sum", "How Eq. 1 and 2 gather an image's pixels.", choices=("sum", "mean")
     )
     noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
+    turn_deg: float = setting(7.0, "Largest random turn.", within=(0, 45))
     augmentation: str = setting(
         "paper",
         "A third each unchanged, shifted and turned; or, beyond the paper, shifted, turned and "

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from data_tools.errors import InputError
@@ -41,7 +40,6 @@ def train_landmarks(
         "seen_frames": sorted({frame.pixel_hash for frame in training + validation}),
     }
     run = Run.start(folder, KIND, settings, records, split, model)
-    keras.utils.set_random_seed(settings.seed)
     with loop.strategy_for(execution, settings.batch_size).scope():
         gan = LandmarkGan(settings, records.canvas.size)
     maps_of = maps_function(gan.detector, records.canvas.size)

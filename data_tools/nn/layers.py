@@ -18,7 +18,8 @@ class Filter(keras.layers.Layer):
     ) -> None:
         super().__init__(name=name)
         self.channels, self.normalise = shape[-1], normalise
-        self.kernel = self.add_weight(shape, initializer or "glorot_uniform", name="kernel")
+        self.kernel_initializer = keras.initializers.get(initializer or "glorot_uniform")
+        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
         self.bias = self.add_weight((self.channels,), "zeros", name="bias")
         if normalise:
             self.gamma = self.add_weight((self.channels,), "ones", name="gamma")

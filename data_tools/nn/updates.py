@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -30,17 +31,30 @@ def named_weights(network: keras.Model) -> dict[str, keras.Variable]:
     }
 
 
+def draw_kernels(network: keras.Model, rng: np.random.Generator) -> None:
+    """Keras seeds them from Python's global generator, which Dask's threads draw from too."""
+    for layer in network.layers:
+        config = layer.kernel_initializer.get_config()
+        if "seed" in config:
+            seeded = layer.kernel_initializer.from_config(
+                config | {"seed": int(rng.integers(2**30))}
+            )
+            layer.kernel.assign(seeded(layer.kernel.shape))
+
+
 class Trainer(keras.Model):
     """Subclasses register their networks and write `train_step` with `descend`."""
 
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, *seed: int) -> None:
         super().__init__()
+        self.rng = np.random.default_rng(seed)
         self.scales_losses = precision == "mixed_float16"
         self.networks: dict[str, keras.Model] = {}
         self.optimizers: dict[str, keras.optimizers.Optimizer] = {}
         self.built = True
 
     def register(self, network: keras.Model, optimizer: keras.optimizers.Optimizer) -> None:
+        draw_kernels(network, self.rng)
         if self.scales_losses:
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(network.trainable_variables)

@@ -38,10 +38,24 @@ def test_pca_samples_have_the_populations_mean_and_variance(motion_records):
 
 def test_a_patients_basis_rebuilds_its_simulations_from_white_coefficients(motion_records):
     bases, coefficients = patient_bases(motion_records, motion_records.patients, modes=4)
-    np.testing.assert_allclose(np.cov(coefficients.T), np.eye(4), atol=1e-3)
+    for own in np.split(coefficients, 6):
+        np.testing.assert_allclose(np.cov(own.T, bias=True), np.eye(4), atol=1e-3)
     basis, fields = bases[0].reshape(8, 8, 8, 5, 3), motion_records.fields("case0")
     rebuilt = basis[..., 0, :] + np.einsum("nk,xyzkc->nxyzc", coefficients[:10], basis[..., 1:, :])
     assert np.square(rebuilt - fields).mean() < 0.1 * fields.var(axis=0).mean()
+
+
+def test_more_modes_than_a_patient_has_stay_as_small_as_its_motion(motion_records, monkeypatch):
+    def one_mode(patient, simulations=None):
+        rng = np.random.default_rng(int(patient[-1]))
+        shape, weights = rng.normal(size=(8, 8, 8, 3)), rng.normal(size=(10, 1, 1, 1, 1))
+        return np.float32(shape * weights + rng.normal(0, 1e-3, (10, 8, 8, 8, 3)))
+
+    monkeypatch.setattr(motion_records, "fields", one_mode)
+    bases, _ = patient_bases(motion_records, motion_records.patients, modes=4)
+    for patient, basis in zip(motion_records.patients, bases, strict=True):
+        variance = one_mode(patient).var(axis=0).sum()
+        assert np.square(basis[..., 3:]).sum() == pytest.approx(variance, rel=0.01)
 
 
 def test_the_report_scores_held_out_patients_beside_the_baselines(

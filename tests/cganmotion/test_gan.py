@@ -1,4 +1,3 @@
-import keras
 import numpy as np
 import pytest
 
@@ -61,7 +60,6 @@ def test_updates_come_in_order_and_each_changes_only_its_own_network(conditioned
 
 def test_a_tiny_gan_learns_a_known_conditional_distribution():
     """The image's sign sets the sign of the shift along x. Along y it is N(0, 0.2) regardless."""
-    keras.utils.set_random_seed(0)
     changes = {"conditioner_channels": 2, "generator_channels": 32, "discriminator_channels": 4}
     changes |= {"learning_rate": 1e-3, "average_decay": 0.98, "minibatch_features": 32}
     gan = MotionGan(
@@ -85,3 +83,31 @@ def test_a_tiny_gan_learns_a_known_conditional_distribution():
         assert shifts.mean(axis=0) == pytest.approx([0.5 * sign, 0, 0], abs=0.12)
         assert 0.1 < shifts[:, 1].std() < 0.3
         assert shifts[:, [0, 2]].std(axis=0).max() < 0.1
+
+
+def test_initial_weights_depend_on_the_seed_and_the_member_alone():
+    def kernel(seed, stream):
+        gan = MotionGan(GanSettings(**TINY_GAN, seed=seed), 8, stream)
+        return np.concatenate([weight.numpy().ravel() for weight in gan.weights]).tobytes()
+
+    assert kernel(0, 1) == kernel(0, 1)
+    assert len({kernel(0, 1), kernel(1, 1), kernel(0, 2)}) == 3
+
+
+@pytest.mark.parametrize("form", ["decoupled", "penalty"])
+def test_weight_decay_shrinks_kernels_in_either_form(form):
+    def after_a_step(decay):
+        settings = GanSettings(**TINY_GAN, weight_decay=decay, weight_decay_form=form)
+        gan = MotionGan(settings, 6)
+        before = gan.discriminator.projection.kernel.numpy()
+        gan.train_step(batch(np.random.default_rng(0), size=6))
+        return before, gan.discriminator.projection.kernel.numpy()
+
+    (start, plain), (_, decayed) = after_a_step(0), after_a_step(10)
+    if form == "decoupled":
+        np.testing.assert_allclose(decayed, plain - 2e-4 * 10 * start, atol=1e-6)
+    else:  # Adam's first step is its rate, against the gradient: here mostly the penalty's.
+        large = np.abs(start) > 0.05
+        np.testing.assert_allclose(
+            (start - decayed)[large], 2e-4 * np.sign(start[large]), rtol=0.01
+        )

@@ -33,7 +33,6 @@ def landmarks(**changes):
 
 
 def stepped(make, xla="off", **changes):
-    keras.utils.set_random_seed(0)
     model, batch = make(**changes)
     return model, lambda: {k: float(v) for k, v in compiled_step(model, xla)(batch).items()}
 

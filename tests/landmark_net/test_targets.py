@@ -9,6 +9,7 @@ from data_tools.contours import RAYS, closed_spline
 from data_tools.sweeps import Sweep
 from landmark_net.batches import move, random_motion
 from landmark_net.decoding import find_peaks
+from landmark_net.settings import LandmarkSettings
 from landmark_net.targets import contour_targets, landmark_targets
 
 seeds = st.integers(0, 2**31)
@@ -59,14 +60,16 @@ def test_the_contour_is_a_blurred_closed_curve_through_the_points():
 def test_augmentation_moves_image_and_points_together(seed):
     y, x = np.indices((96, 96))
     spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
-    motion = random_motion(np.random.default_rng(seed), "combined", 0.676)
+    motion = random_motion(
+        np.random.default_rng(seed), LandmarkSettings(augmentation="combined"), 0.676
+    )
     image, points = move(spot, np.array([[60.3, 35.6]]), *motion)
     np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], points[0], atol=0.02)
 
 
 def test_the_papers_augmentation_triples_the_data():
     rng = np.random.default_rng(0)
-    motions = [m for _ in range(900) if (m := random_motion(rng, "paper", 0.169))]
+    motions = [m for _ in range(900) if (m := random_motion(rng, LandmarkSettings(), 0.169))]
     shifts = np.abs([shift for _, shift in motions if shift.any()])
     turns = np.abs([np.degrees(np.arcsin(m[1, 0])) for m, shift in motions if not shift.any()])
     assert (len(shifts), len(turns)) == pytest.approx((300, 300), abs=45)

@@ -1,0 +1,63 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from data_tools.markups import Markups, write_markups
+from tests.helpers import ROOT, oblique_grid, ring_frame
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = [path.name for path in sorted((ROOT / "bin").glob("[a-z]*"))]
+
+
+def test_the_api_examples_run(patients, motion_records, landmark_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(5)
+    shutil.copytree(motion_records.folder, "motion_records")
+    shutil.copytree(landmark_run, "runs/landmarks")
+    shutil.copytree(patients / "case0", ".", dirs_exist_ok=True)
+    pixels, landmarks = ring_frame(rng, (140, 140), (0.5, 0.5))
+    Image.fromarray(pixels).save("frame.png")
+    directions = rng.normal(size=(200, 3))
+    boundary = [18, 12, 15] * directions / np.linalg.norm(directions, axis=1, keepdims=True) + 50
+    write_markups(tmp_path / "boundary.mrk.json", Markups([""] * 200, boundary), [""] * 200)
+
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S):
+        exec(example, names)
+    assert names["target"] == pytest.approx(oblique_grid().centre, abs=1e-3)
+    assert names["moved"].shape == (20, 3)
+    assert np.linalg.norm(names["found"].points - landmarks, axis=1).mean() < 6
+    assert names["in_ultrasound"][0] == pytest.approx([50, 50, 50], abs=1)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_needs_no_tensorflow_and_lists_every_documented_flag(command):
+    arguments = [sys.executable, "-X", "importtime", ROOT / "bin" / command, "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "tensorflow" not in done.stderr
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    shown = re.findall(rf"bin/{command}( .*)", text)
+    assert shown
+    offered = {"flagfile", *re.findall(r"--(?:\[no\])?(\w+):", done.stdout)}
+    assert set(re.findall(r" --(\w+)", "".join(shown))) <= offered
+
+
+def test_the_fidelity_table_names_tests_that_exist():
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/fidelity.md").read_text()))
+    assert named and named <= set(re.findall(r"def (test_\w+)", sources))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
