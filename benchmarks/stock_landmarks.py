@@ -62,7 +62,7 @@ def stock_step(gan: LandmarkGan, size: int) -> Tensor:
             lm = ops.mean(ops.categorical_crossentropy(targets, classes, from_logits=True))
             cnt = ops.mean(ops.binary_crossentropy(batch["contour"], contour, from_logits=True))
             adversarial = losses.adversarial_loss(verdict(fake))
-            total = gan.pixel_weight * (lm + cnt) + settings.adversarial_weight * adversarial
+            total = lm + cnt + settings.adversarial_weight * adversarial
         s_adam.apply(tape.gradient(total, s.trainable_variables), s.trainable_variables)
         return {
             "loss/landmarks": lm,

@@ -20,7 +20,6 @@ class LandmarkGan(Trainer):
     def __init__(self, settings: LandmarkSettings, size: int) -> None:
         super().__init__(settings.precision, settings.seed)
         self.settings = settings
-        self.pixel_weight = float(size * size) if settings.pixel_reduction == "sum" else 1.0
         with precision(settings.precision):
             self.detector = Detector(settings)
             adversarial = settings.variant == "adversarial"
@@ -43,10 +42,10 @@ class LandmarkGan(Trainer):
                 logits, contour_logits = ops.split(logits, [CLASSES], axis=1)
                 contour_logits = ops.reshape(contour_logits, image.shape)
             results = {"loss/landmarks": losses.landmark_loss(batch["landmarks"], logits)}
-            total = self.pixel_weight * results["loss/landmarks"]
+            total = results["loss/landmarks"]
             if settings.variant != "baseline":
                 results["loss/contour"] = losses.contour_loss(batch["contour"], contour_logits)
-                total += settings.contour_weight * self.pixel_weight * results["loss/contour"]
+                total += settings.contour_weight * results["loss/contour"]
             if self.discriminator:
                 contour = ops.sigmoid(contour_logits)
                 with tape.stop_recording():

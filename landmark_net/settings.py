@@ -14,9 +14,6 @@ class LandmarkSettings(Settings):
     sigma_mm: float = setting(1.7, "Width of the landmarks and the contour.", within=(0.05, 20))
     contour_weight: float = setting(1.0, "Lambda 1 of Eq. 5.", within=(0, 1e6))
     adversarial_weight: float = setting(0.02, "Lambda 2 of Eq. 5.", within=(0, 1e6))
-    pixel_reduction: str = setting(
-        "sum", "How Eq. 1 and 2 gather an image's pixels.", choices=("sum", "mean")
-    )
     noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
     turn_deg: float = setting(7.0, "Largest random turn.", within=(0, 45))
     augmentation: str = setting(

@@ -29,7 +29,7 @@ def landmarks(**changes):
     image, contour = rng.random((2, 4, 64, 64, 1), np.float32)
     targets = landmark_targets(rng.uniform(5, 50, (4, 6, 2)), 64, 2.0)
     batch = {"image": image, "contour": contour, "landmarks": targets}
-    return LandmarkGan(LandmarkSettings(filters=2, pixel_reduction="mean", **changes), 64), batch
+    return LandmarkGan(LandmarkSettings(filters=2, **changes), 64), batch
 
 
 def stepped(make, xla="off", **changes):

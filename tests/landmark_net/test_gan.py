@@ -48,7 +48,7 @@ def test_equations_one_to_four_against_scipy():
 
 @pytest.mark.parametrize("variant", ["baseline", "multitask", "adversarial"])
 def test_equation_five_and_alternating_updates(variant, ultrasound_records, monkeypatch):
-    settings = LandmarkSettings(variant=variant, filters=2, pixel_reduction="mean")
+    settings = LandmarkSettings(variant=variant, filters=2)
     gan, descents = LandmarkGan(settings, 32), {}
     descend = gan.descend
 
