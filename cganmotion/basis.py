@@ -62,13 +62,21 @@ class BasisModel(TrainedModel):
         self.run.require_trained(self.run.folder / NETWORK)
         self.network = BasisNet(self.run.settings_as(BasisSettings), self.grids.field_size)
         restore(self.run.folder / NETWORK / CHECKPOINT, named_weights(self.network))
-        population = load_arrays(self.run.folder / POPULATION, "average", "coefficients")
-        self.average, self.coefficients = population["average"], population["coefficients"]
+        population = load_arrays(self.run.folder / POPULATION, "average", "coefficients", "mirror")
+        self.average, self.coefficients, self.mirror = population.values()
+
+    def stacked_basis(self, seen: Tensor) -> Tensor:
+        """For (1, X, Y, Z, 1). A symmetric population gives a second opinion, from the mirror."""
+        basis = self.average + self.network(seen)
+        if not self.mirror.size:
+            return basis
+        other = ops.flip(self.average + self.network(ops.flip(seen, 1)), 1)
+        return (basis + ops.matmul(other, self.mirror)) / 2
 
     def basis(self, image: Volume) -> np.ndarray:
         """(1 + modes, X, Y, Z, 3): the mean, then the modes."""
-        departure = self.network(network_image(image.array, self.grids.field_size)[None]).numpy()[0]
-        return np.moveaxis((self.average + departure).reshape(*departure.shape[:3], -1, 3), 3, 0)
+        basis = self.stacked_basis(network_image(image.array, self.grids.field_size)[None]).numpy()
+        return np.moveaxis(basis.reshape(*basis.shape[1:4], -1, 3), 3, 0)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         basis, rng = self.basis(image), np.random.default_rng(seed)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
-from scipy.linalg import polar
+from scipy.linalg import block_diag, orthogonal_procrustes, polar
 
 from cganmotion.augmentation import move_fields, move_images, random_affines
 from cganmotion.baselines import population_fields, principal_modes
@@ -61,6 +61,24 @@ def _own_basis(fields: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.n
     return np.concatenate([mean[None], own.reshape(shapes.shape)]), coefficients
 
 
+def mirror_of(bases: np.ndarray) -> np.ndarray:
+    """M such that `basis[::-1] @ M` is the basis of a patient's left-right mirror image.
+
+    It is empty if the population's motion is lopsided, since no mirror image is then a patient.
+    """
+    average, signs = bases.mean(axis=0), np.array([-1.0, 1, 1])
+    vectors = average.reshape(*average.shape[:3], -1, 3)
+    mirrored, plain = (
+        np.moveaxis(one, 3, -1).reshape(-1, one.shape[3])[:, 1:]
+        for one in (vectors[::-1] * signs, vectors)
+    )
+    # A mirrored mode is another mix of the modes: a push to the right becomes one to the left.
+    mixing = block_diag(1, orthogonal_procrustes(mirrored, plain)[0])
+    mirror = np.kron(mixing, np.diag(signs)).astype(np.float32)
+    lopsided = np.square(average[::-1] @ mirror - average).mean()
+    return mirror if lopsided < 0.25 * np.square(bases - average).mean() else mirror[:0]
+
+
 class BasisTrainer(Trainer):
     def __init__(self, settings: BasisSettings, size: int) -> None:
         super().__init__("float32", settings.seed)
@@ -90,8 +108,13 @@ def train_basis(
     if saved_step(folder / NETWORK / CHECKPOINT) >= settings.steps:
         return run
     average, size, mm = bases.mean(axis=0), records.grids.field_size, records.grids.field_mm
-    save_arrays(folder / POPULATION, {"average": average, "coefficients": coefficients})
+    mirror = mirror_of(bases)
+    population = {"average": average, "coefficients": coefficients, "mirror": mirror}
+    save_arrays(folder / POPULATION, population)
     images = np.stack([network_image(records.image(name).array, size) for name in split["train"]])
+    if mirror.size:
+        images = np.concatenate([images, images[:, ::-1]])
+        bases = np.concatenate([bases, bases[:, ::-1] @ mirror])
 
     def batch_at(step: int) -> loop.Batch:
         rng = np.random.default_rng([settings.seed, step])

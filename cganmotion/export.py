@@ -64,7 +64,7 @@ def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:
 
     @tf.function(input_signature=[_image_spec(model), tf.TensorSpec((None, modes), name="noise")])
     def sample(image: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        basis = model.average + model.network(_as_network_sees(image, size))
+        basis = model.stacked_basis(_as_network_sees(image, size))
         rows = ops.reshape(
             ops.swapaxes(ops.reshape(basis, (-1, 1 + modes, 3)), 0, 1), (1 + modes, -1)
         )

@@ -80,11 +80,12 @@ class GanSettings(Augmentation, Folds):
 
 @dataclass(frozen=True, kw_only=True)
 class BasisSettings(Augmentation, Folds):
+    shift_mm: float = setting(8.0, "Largest random shift along each axis.", within=(0, 50))
     modes: int = setting(6, "Modes of motion beside the mean.", within=(1, 64))
     channels: int = setting(16, "Channels of the U-Net's first level.", within=(1, 256))
     learning_rate: float = setting(3e-3, "Adam's initial rate.", within=(0, 1e30))
     batch_size: int = setting(8, "Patients in a minibatch.", within=(1, 4096))
-    steps: int = setting(1200, "Training steps.", within=(1, 10**9))
+    steps: int = setting(2000, "Training steps.", within=(1, 10**9))
     seed: int = seed_setting()
 
 

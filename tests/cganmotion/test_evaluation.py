@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cganmotion.baselines import PopulationPca
-from cganmotion.basis_training import patient_bases
+from cganmotion.basis_training import mirror_of, patient_bases
 from cganmotion.commands.eval_cgan import main
 from cganmotion.metrics import NearestErrors
 from data_tools.commands import convert_motion
@@ -56,6 +56,20 @@ def test_more_modes_than_a_patient_has_stay_as_small_as_its_motion(motion_record
     for patient, basis in zip(motion_records.patients, bases, strict=True):
         variance = one_mode(patient).var(axis=0).sum()
         assert np.square(basis[..., 3:]).sum() == pytest.approx(variance, rel=0.01)
+
+
+def test_patients_are_mirrored_only_if_the_populations_motion_is_symmetric():
+    def bases(centres, push):
+        """A balloon at x = centre, a steady push to the right, and modes to the right and front."""
+        x = np.indices((8, 8, 8))[0, ..., None] - 3.5 - np.reshape(centres, (-1, 1, 1, 1, 1))
+        mean = x * [1, 0, 0] + [push, 0, 0]
+        return np.exp(-(x**2) / 8) * np.concatenate([mean, 0 * x + [2, 0, 0, 0, 1, 0]], axis=-1)
+
+    population = bases([-2, -1, 1, 2], push=0)
+    np.testing.assert_allclose(
+        population[0, ::-1] @ mirror_of(population), population[3], atol=1e-6
+    )
+    assert not mirror_of(bases([-2, -1, 1, 2], push=1)).size
 
 
 def test_the_report_scores_held_out_patients_beside_the_baselines(

@@ -7,12 +7,13 @@ import pytest
 import SimpleITK as sitk
 import tensorflow as tf
 
+from cganmotion import export
 from cganmotion.batches import network_image
 from cganmotion.commands import export_motion
 from cganmotion.commands.sample_motion import main
 from cganmotion.loading import load_model
 from data_tools.checkpoints import load_arrays, save_arrays
-from data_tools.geometry import LPS_SIGNS
+from data_tools.geometry import LPS_SIGNS, Volume
 from data_tools.nn.export import onnx_runner
 from data_tools.volumes import read_field, read_volume
 from tests.helpers import flags, refusal
@@ -96,3 +97,17 @@ def test_exports_agree_with_keras(kind, request, motion_records, tmp_path):
         served = saved.signatures["serving_default"](**given)["displacement"]
         np.testing.assert_allclose(served, expected, atol=1e-4)
         np.testing.assert_allclose(onnx(*given.values()), expected, atol=1e-4)
+
+
+def test_a_symmetric_basis_model_mirrors_with_the_mr_and_exports(
+    basis_run, motion_records, tmp_path
+):
+    model, image = load_model(basis_run), motion_records.image("case0")
+    model.mirror = np.kron(np.eye(5), np.diag([-1, 1, 1])).astype("f")
+    basis = model.basis(image)
+    mirrored = model.basis(Volume(image.array[::-1], image.grid))
+    np.testing.assert_allclose(mirrored, basis[:, ::-1] * [-1, 1, 1], atol=1e-4)
+    export.export_motion(model, tmp_path)
+    onnx = onnx_runner((tmp_path / "model.onnx").read_bytes())
+    mean = onnx(image.array[None, ..., None], np.zeros((1, 4), "f"))[0]
+    np.testing.assert_allclose(mean, basis[0], atol=1e-4)

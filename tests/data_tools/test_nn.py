@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -11,7 +15,7 @@ from landmark_net.gan import LandmarkGan
 from landmark_net.networks import Conv
 from landmark_net.settings import LandmarkSettings
 from landmark_net.targets import landmark_targets
-from tests.helpers import TINY_GAN
+from tests.helpers import ROOT, TINY_GAN
 
 
 def motion(**changes):
@@ -81,3 +85,9 @@ def test_mixed_precision_scales_each_loss_and_keeps_float32_weights(make):
         assert isinstance(model.optimizers[name], keras.optimizers.LossScaleOptimizer)
         assert network.compute_dtype == "float16"
         assert {weight.dtype for weight in network.weights} == {"float32"}
+
+
+def test_onnx_runtime_is_told_to_send_no_telemetry():
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    code = "import os, data_tools; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=ROOT, check=True)
