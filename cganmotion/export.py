@@ -41,16 +41,17 @@ def _as_network_sees(image: Tensor, size: int) -> Tensor:
 def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
     """The caller draws `member` from the priors, and unit Gaussian `noise` for each sample."""
     noise_spec = tf.TensorSpec((None, model.settings.noise_size), name="noise")
+    # The members share one architecture, so choosing a member is choosing its weights.
+    stacked = [
+        (alike[0], np.stack([weight.numpy() for weight in alike]))
+        for alike in zip(*(sampler.weights for sampler in model.samplers), strict=True)
+    ]
 
     @tf.function(
         input_signature=[_image_spec(model), noise_spec, tf.TensorSpec((), "int32", "member")]
     )
     def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
-        # The members share one architecture, so choosing a member is choosing its weights.
-        chosen = [
-            (alike[0], tf.gather(np.stack([weight.numpy() for weight in alike]), member))
-            for alike in zip(*(sampler.weights for sampler in model.samplers), strict=True)
-        ]
+        chosen = [(weight, tf.gather(values, member)) for weight, values in stacked]
         with keras.StatelessScope(chosen):
             fields = model.samplers[0](noise, _as_network_sees(image, model.image_size))
         return {"displacement": model.scale_mm * fields}

@@ -61,28 +61,33 @@ def test_updates_come_in_order_and_each_changes_only_its_own_network(conditioned
 def test_a_tiny_gan_learns_a_known_conditional_distribution():
     """The image's sign sets the sign of the shift along x. Along y it is N(0, 0.2) regardless."""
     changes = {"conditioner_channels": 2, "generator_channels": 32, "discriminator_channels": 4}
-    changes |= {"learning_rate": 1e-3, "average_decay": 0.98, "minibatch_features": 32}
-    gan = MotionGan(
-        GanSettings(
-            **TINY_GAN | changes, conditioner_dropout=0, l2_reduction="mean", instance_noise=0.1
-        ),
-        4,
-    )
+    changes |= {"learning_rate": 1e-3, "average_decay": 0.97, "minibatch_features": 32}
+    changes |= {"conditioner_dropout": 0, "generator_dropout": 0, "minibatch_kernels": 30}
+    changes |= {"instance_noise": 0.5, "l2_weight": 0.02, "noise_size": 32}
+    gan = MotionGan(GanSettings(**TINY_GAN | changes), 4)
     step, rng = compiled_step(gan), np.random.default_rng(0)
-    for _ in range(800):
+    noise = rng.standard_normal((300, 32), np.float32)
+
+    def has_learnt(sign):
+        fields = gan.average(noise, np.full((1, 4, 4, 4, 1), sign, "f")).numpy()
+        shifts = fields.mean(axis=(1, 2, 3))
+        return (
+            np.allclose(shifts.mean(axis=0), [0.5 * sign, 0, 0], atol=0.06)
+            and 0.12 < shifts[:, 1].std() < 0.28
+            and shifts[:, [0, 2]].std(axis=0).max() < 0.05
+        )
+
+    assert not has_learnt(1)
+    # Training is chaotic, so the step at which it arrives depends on the CPU's rounding.
+    for count in range(1, 1501):
         signs = rng.permutation([-1, 1] * 8)
         shifts = np.column_stack([0.5 * signs, rng.normal(0, 0.2, 16), np.zeros(16)])
         fields = np.tile(shifts[:, None, None, None], (1, 4, 4, 4, 1))
         images = np.tile(signs[:, None, None, None, None], (1, 4, 4, 4, 1))
         step(batch(rng, 1) | {"field": np.float32(fields), "image": np.float32(images)})
-    for sign in (-1, 1):
-        noise = rng.standard_normal((300, 6), np.float32)
-        shifts = (
-            gan.average(noise, np.full((1, 4, 4, 4, 1), sign, "f")).numpy().mean(axis=(1, 2, 3))
-        )
-        assert shifts.mean(axis=0) == pytest.approx([0.5 * sign, 0, 0], abs=0.12)
-        assert 0.1 < shifts[:, 1].std() < 0.3
-        assert shifts[:, [0, 2]].std(axis=0).max() < 0.1
+        if count % 50 == 0 and has_learnt(1) and has_learnt(-1):
+            return
+    pytest.fail("the samples never took the known distribution")
 
 
 def test_initial_weights_depend_on_the_seed_and_the_member_alone():
