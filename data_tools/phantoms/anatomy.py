@@ -39,9 +39,12 @@ class Anatomy:
         self.rectum_centre = self.centre + [rng.uniform(-3, 3), -behind, 0]
         self.bladder_radii = rng.uniform(18, 32, 3)
         self.pubis_gap_mm = rng.uniform(6, 14)
+        # The front grows on its own, so the rest of the outline does not give it away.
+        self.front_mm = self.radii[1] * rng.uniform(0.8, 1.6)
 
     def gland(self, points: np.ndarray) -> np.ndarray:
         local = (points - self.centre) @ self.axes / self.radii
+        local[..., 1] *= np.where(local[..., 1] > 0, self.radii[1] / self.front_mm, 1)
         # Wider towards the back and the base, like a chestnut.
         local[..., 0] /= 1 + np.clip(local[..., 1:], -1, 1) @ (self.taper * [-1, 1])
         bumps = 0.025 * np.sin(local @ self.lobes + self.phases).sum(axis=-1)
@@ -60,7 +63,7 @@ class Anatomy:
         return _ellipsoid(points, self.centre + above, self.bladder_radii)
 
     def bone(self, points: np.ndarray) -> np.ndarray:
-        ahead = [0, self.radii[1] + self.pubis_gap_mm + 9, -0.6 * self.radii[2]]
+        ahead = [0, self.front_mm + self.pubis_gap_mm + 9, -0.6 * self.radii[2]]
         return _ellipsoid(points, self.centre + ahead, np.array([32.0, 9, 18]))
 
     def masks(self) -> dict[str, Volume]:

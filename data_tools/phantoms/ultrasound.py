@@ -19,6 +19,7 @@ MECHANICS = SimulationSettings(nodes=600)
 _SIDE, _PIXEL_MM, _STEP_MM = 192, 0.45, 2.0
 _COARSE = 6  # Pixels between the points at which the deformation is inverted.
 _HALF_FAN = np.radians(75)
+_STONE_REACH = np.array([0.4, 0.35, 0.6])  # From the centre, in the gland's radii.
 # Across and along the outline. Successive frames then differ by about the paper's 1.7 mm.
 _ANNOTATION_SD_MM = (0.6, 1.2)
 
@@ -76,11 +77,11 @@ class _Scanner:
 
     def __init__(self, anatomy: Anatomy, rng: np.random.Generator) -> None:
         self.anatomy, self.rng = anatomy, rng
-        self.gland_echo, self.capsule_echo = rng.uniform(0.35, 0.7), rng.uniform(0.2, 1.0)
+        self.gland_echo, self.capsule_echo = rng.uniform(0.35, 0.6), rng.uniform(0.2, 1.0)
         self.attenuation = rng.uniform(0.004, 0.014)
         count = rng.integers(2, 6)
-        self.stones = anatomy.centre + rng.uniform(-0.55, 0.55, (count, 3)) * anatomy.radii
-        self.stone_radii = rng.uniform([1.5, 1.0, 5], [5.0, 2.0, 14], (count, 3))
+        self.stones = anatomy.centre + rng.uniform(-1, 1, (count, 3)) * _STONE_REACH * anatomy.radii
+        self.stone_radii = rng.uniform([3, 1, 6], [10, 2, 16], (count, 3))
         self.waves = rng.normal(0, 0.12, (3, 16)).astype(np.float32)
         self.phases = rng.uniform(0, 2 * np.pi, 16).astype(np.float32)
 
@@ -106,7 +107,7 @@ class _Scanner:
                 echo[stone] = 4.0
                 width = np.ptp(angle[stone]) / 2 + 0.02
                 behind = np.clip((depth - depth[stone].mean() - 1) / 2, 0, 1)
-                beam *= 1 - 0.96 * behind * np.exp(-(((angle - angle[stone].mean()) / width) ** 4))
+                beam *= 1 - 0.99 * behind * np.exp(-(((angle - angle[stone].mean()) / width) ** 4))
         speckle = np.hypot(*(texture(self.rng, depth.shape, (1.3, 0.6)) for _ in range(2)))
         signal = echo * beam * speckle + 0.05 * self.rng.random(depth.shape)
         grey = np.clip(np.log1p(4 * signal) / np.log1p(16), 0, 1)
