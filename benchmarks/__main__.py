@@ -1,6 +1,6 @@
 """`make bench`: prints the table and writes benchmarks/out/results.json.
 
-Arguments, such as `detection`, choose cases.
+Arguments, such as `detection` or `cpu`, choose cases and sizes.
 """
 
 import json
@@ -18,6 +18,7 @@ from data_tools.files import write_json
 from data_tools.reports import markdown_table
 
 OUT = Path("benchmarks/out")
+SIZES = ("cpu", "paper")
 # The title, and the baseline's oneDNN settings, of which the fastest counts.
 COMPARED = {
     "motion_step": ("cGAN training step", ("0", "1")),
@@ -70,7 +71,10 @@ def alone(case: str, size: str, folder: str) -> tuple[dict[str, Any], list[str]]
 
 def main() -> None:
     titles = {case: title for case, (title, _) in COMPARED.items()} | ALONE
-    chosen = [(case, size) for case in sys.argv[1:] or titles for size in ("cpu", "paper")]
+    if unknown := set(sys.argv[1:]) - {*titles, *SIZES}:
+        sys.exit(f"{unknown.pop()}: is not one of {', '.join([*titles, *SIZES])}.")
+    cases, sizes = ([one for one in all_ if one in sys.argv] or all_ for all_ in (titles, SIZES))
+    chosen = [(case, size) for case in cases for size in sizes]
     results, rows = {}, []
     with tempfile.TemporaryDirectory() as folder:
         product = measure("matrix_product", "cpu", "ours", "1", folder)
@@ -81,6 +85,7 @@ def main() -> None:
             )
             results[f"{case}/{size}"] = result
             rows.append([titles[case], size, *cells])
+            tqdm.write(" | ".join(rows[-1]), sys.stderr)
     write_json(OUT / "results.json", {"matrix_gflops": rate / 1e9, "cases": results})
     table = markdown_table(["Work", "Size", "Ours (ms)", "Baseline (ms)", "Result"], rows)
     (OUT / "results.md").write_text(f"{table}\n")

@@ -1,11 +1,12 @@
 """Minibatches: frames from disk, augmented, with their targets drawn afresh."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from data_tools.contours import closed_spline
+from data_tools.contours import LANDMARKS, closed_spline
 from data_tools.nn.loop import Batch
 from data_tools.ultrasound_records import Frame, UltrasoundRecords
 from landmark_net.settings import LandmarkSettings
@@ -16,6 +17,7 @@ SHIFT_MM = (30 * 0.169, 70 * 0.169)
 _LEAST_TURN = 4 / 7
 _SCALES = (0.88, 1.12)
 _OUTLINE_POINTS = 128
+_CACHED_OUTLINES = 20_000
 _TILES = 8
 _NOWHERE = -1e4
 
@@ -57,31 +59,36 @@ class LandmarkBatches:
     ) -> None:
         self.records, self.frames, self.settings = records, frames, settings
         self.canvas = records.canvas
+        # A spline moves with its points, so each frame's is found once.
+        self._points_then_outline = functools.lru_cache(_CACHED_OUTLINES)(
+            lambda frame: np.vstack([frame.points, closed_spline(frame.points, _OUTLINE_POINTS)])
+        )
 
     def __call__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.settings.seed, step])
         chosen = rng.integers(len(self.frames), size=self.settings.batch_size)
         examples = [self._example(self.frames[index], rng) for index in chosen]
-        images, points, outlines = (
-            np.array(part, np.float32) for part in zip(*examples, strict=True)
-        )
-        return {"image": images[..., None], **self._draw_targets(points, outlines)}
+        images, points = (np.array(part, np.float32) for part in zip(*examples, strict=True))
+        targets = self._draw_targets(points[:, :LANDMARKS], points[:, LANDMARKS:])
+        return {"image": images[..., None], **targets}
 
     def _example(self, frame: Frame, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        image, points = self.records.pixels(frame) / np.float32(255), frame.points
+        image, points = (
+            self.records.pixels(frame) / np.float32(255),
+            self._points_then_outline(frame),
+        )
         motion = random_motion(rng, self.settings, self.canvas.spacing_mm)
         if motion:
             moved_image, moved_points = move(image, points, *motion)
-            if self.canvas.contains(moved_points).all():
+            if self.canvas.contains(moved_points[:LANDMARKS]).all():
                 image, points = moved_image, moved_points
             # Combined augmentation leaves no frame unchanged, so it must include faint noise.
             strength = rng.random() if self.settings.augmentation == "combined" else 1.0
             noise = rng.standard_normal(image.shape, np.float32)
             image = image + strength * self.settings.noise * noise
-        outline = closed_spline(points, _OUTLINE_POINTS)
         if rng.random() < self.settings.empty_share:
-            return _scrambled(image, rng), points + _NOWHERE, outline + _NOWHERE
-        return image, points, outline
+            return _scrambled(image, rng), points + _NOWHERE
+        return image, points
 
     def _draw_targets(self, points: np.ndarray, outlines: np.ndarray) -> Batch:
         size, sigma = self.canvas.size, self.settings.sigma_mm / self.canvas.spacing_mm

@@ -1,0 +1,46 @@
+"""Where a training step's time goes: python -m benchmarks.operations motion|landmarks cpu|paper."""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.setups import Setup
+from cganmotion.gan import MotionGan
+from data_tools.nn.loop import compiled_step
+from data_tools.reports import markdown_table
+from landmark_net.gan import LandmarkGan
+
+_SHOWN = 10
+
+
+def main(model: str, size: str) -> None:
+
+    import tensorflow as tf
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+    with tempfile.TemporaryDirectory() as folder:
+        setup = Setup(size, Path(folder))
+        if model == "motion":
+            step = compiled_step(MotionGan(setup.gan, setup.grids.field_size))
+            batch = setup.motion_batches()(0)
+        else:
+            step = compiled_step(LandmarkGan(setup.landmarks, setup.canvas.size))
+            batch = setup.landmark_batches()(0)
+        step(batch)
+        with tf.profiler.experimental.Profile(folder):
+            for _ in range(10 if size == "cpu" else 2):
+                step(batch)
+        trace = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    times: Counter[str] = Counter()
+    for plane in trace.planes:
+        for event in (event for line in plane.lines for event in line.events):
+            described = plane.event_metadata[event.metadata_id]
+            if described.display_name:
+                times[described.display_name] += event.duration_ps
+    rows = [[name, f"{time / times.total():.1%}"] for name, time in times.most_common(_SHOWN)]
+    print(markdown_table(["Operation", "Share of time"], rows))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
