@@ -52,9 +52,15 @@ class LandmarkGan(Trainer):
                     results |= self.update_discriminator(image, batch["contour"], contour)
                 verdict = self.discriminator(image, contour, training=True)
                 results["loss/adversarial"] = losses.adversarial_loss(verdict)
-                total += settings.adversarial_weight * results["loss/adversarial"]  # Eq. 5
+                total += self.adversarial_weight() * results["loss/adversarial"]  # Eq. 5
         self.descend(self.detector, total, tape)
         return results
+
+    def adversarial_weight(self) -> Tensor:
+        """At full weight from the start, D's gradient can drown the landmarks' in a short run."""
+        ramp = self.settings.adversarial_ramp * self.settings.steps
+        step = ops.cast(self.optimizers["detector"].iterations, "float32")
+        return self.settings.adversarial_weight * (ops.minimum(step / ramp, 1) ** 3 if ramp else 1)
 
     def update_discriminator(self, image: Tensor, real: Tensor, fake: Tensor) -> dict[str, Tensor]:
         network = self.networks["discriminator"]

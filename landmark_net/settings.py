@@ -14,6 +14,9 @@ class LandmarkSettings(Settings):
     sigma_mm: float = setting(1.7, "Width of the landmarks and the contour.", within=(0.05, 20))
     contour_weight: float = setting(1.0, "Lambda 1 of Eq. 5.", within=(0, 1e6))
     adversarial_weight: float = setting(0.02, "Lambda 2 of Eq. 5.", within=(0, 1e6))
+    adversarial_ramp: float = setting(
+        0.0, "Beyond the paper: share of the steps over which lambda 2 grows.", within=(0, 1)
+    )
     noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
     turn_deg: float = setting(7.0, "Largest random turn.", within=(0, 45))
     augmentation: str = setting(

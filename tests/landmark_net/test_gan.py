@@ -75,3 +75,10 @@ def test_only_a_better_validation_replaces_the_best_weights():
         gan.detector.head.bias.assign([value] * 7)
         gan.keep_if_best(error, 0.5)
     assert gan.state()["best/detector/head/bias"].numpy().tolist() == [2] * 7
+
+
+def test_a_ramp_brings_lambda_two_from_nothing_to_the_papers_value():
+    gan = LandmarkGan(LandmarkSettings(filters=2, steps=200, adversarial_ramp=0.5), 32)
+    for step, weight in ((0, 0), (50, 0.02 / 8), (100, 0.02), (199, 0.02)):
+        gan.optimizers["detector"].iterations.assign(step)
+        assert float(gan.adversarial_weight()) == pytest.approx(weight)
