@@ -27,7 +27,7 @@ REGION = 0.9
 
 _SAMPLES, _MODES = 512, 12
 # What the model's modes leave unexplained: smooth, and independent below the gland's scale.
-_SLACK_STRAIN, _SLACK_MM = 0.012, 0.22
+_SLACK_STRAIN, _SLACK_MM = 0.01, 0.1
 _STUDENT_DEGREES = 5.0
 _LEAST_NOISE_MM = 0.3
 _STEPS = 30
