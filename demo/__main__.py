@@ -14,6 +14,7 @@ from data_tools.phantoms.unseen import write_unseen
 from landmark_net.commands import detect_landmarks, eval_landmarks, train_landmarks
 
 FOLDER = Path("runs/demo")
+_PHANTOM = 3  # Its shadows are moderate. docs/results.md gives the range over others.
 
 
 def run(main: Callable[[list[str]], int], name: str, **flags: object) -> str:
@@ -35,7 +36,7 @@ def main() -> None:
     run(train_landmarks.main, "train_landmarks", flagfile="demo/landmarks.flags", run_dir=landmarks)
     landmark_table = run(eval_landmarks.main, "eval_landmarks", ckpt=landmarks)
 
-    truth, sweep = write_unseen(patient), patient / "sweep.nii.gz"
+    truth, sweep = write_unseen(patient, _PHANTOM), patient / "sweep.nii.gz"
     run(detect_landmarks.main, "detect_landmarks", ckpt=landmarks, input=sweep, output=points)
     fit_table = run(
         fit_motion.main,
