@@ -34,8 +34,8 @@ class Setup:
         )
         self.grids = MotionGrids(fov_mm=data.phantom_fov_mm)
         self.canvas = Canvas(size=frames.phantom_size, spacing_mm=frames.phantom_spacing_mm)
-        # The stock sampler needs minutes for 10,000 fields of the paper's size.
-        self.samples = 10_000 if size == "cpu" else 500
+        # The stock sampler needs minutes for 10,000 fields, so fewer are timed and scaled up.
+        self.samples = 2000 if size == "cpu" else 500
 
     def motion_records(self) -> MotionRecords:
         source, folder = self.folder / "patients", self.folder / "motion"
