@@ -15,7 +15,7 @@ _SHOWN = 10
 
 
 def main(model: str, size: str) -> None:
-
+    # Not at the top: this project must set TensorFlow's defaults before it is imported.
     import tensorflow as tf
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 

@@ -26,6 +26,15 @@ from data_tools.settings import Execution
 _ALIGNMENTS = 4
 
 
+def _require_simulations(records: MotionRecords, patients: Sequence[str], modes: int) -> None:
+    for patient in patients:
+        if records.count(patient) < 2 * (modes + 1):
+            raise InputError(
+                f"{records.folder}: {patient} has {records.count(patient)} simulations, and "
+                f"--modes={modes} needs {2 * (modes + 1)}."
+            )
+
+
 def patient_bases(
     records: MotionRecords, patients: Sequence[str], modes: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -35,12 +44,6 @@ def patient_bases(
     thing in every patient. Regressing a patient's fields on them gives that patient's version,
     and the average of those versions gives better modes to project on.
     """
-    for patient in patients:
-        if records.count(patient) < 2 * (modes + 1):
-            raise InputError(
-                f"{records.folder}: {patient} has {records.count(patient)} simulations, and "
-                f"--modes={modes} needs {2 * (modes + 1)}."
-            )
     _, shapes = principal_modes(population_fields(records, patients, centred=True), modes)
     for _ in range(_ALIGNMENTS):
         bases, coefficients = zip(
@@ -103,10 +106,11 @@ def train_basis(
     execution: Execution = Execution(),
 ) -> Run:
     split = split_of(records, settings)
-    bases, coefficients = patient_bases(records, split["train"], settings.modes)
+    _require_simulations(records, split["train"], settings.modes)
     run = Run.start(folder, KIND, settings, records, split, describe_data(records, split["train"]))
     if saved_step(folder / NETWORK / CHECKPOINT) >= settings.steps:
         return run
+    bases, coefficients = patient_bases(records, split["train"], settings.modes)
     average, size, mm = bases.mean(axis=0), records.grids.field_size, records.grids.field_mm
     mirror = mirror_of(bases)
     population = {"average": average, "coefficients": coefficients, "mirror": mirror}
