@@ -45,6 +45,7 @@ setup(
         "tensorboard>=2.22",
         "tensorflow>=2.22,<3",
         "tf2onnx>=1.17",
+        "threadpoolctl>=3.6",
         "tqdm>=4.70",
     ],
     extras_require={

@@ -2,28 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
-from sklearn.decomposition import PCA
 
 from cganmotion.model import MotionModel, chunk_sizes
+from cganmotion.pca import combinations, principal_modes
+from data_tools.errors import InputError
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.runs import Run
 
 PCA_MODES = 20
 _PCA_BYTES = 2**29
-
-
-def principal_modes(fields: np.ndarray, modes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and modes (modes, X, Y, Z, 3) scaled so that their coefficients are N(0, 1)."""
-    flat = fields.reshape(len(fields), -1)
-    if len(flat) < 2:
-        return fields[0], np.zeros_like(fields)
-    pca = PCA(min(modes, len(flat) - 1, flat.shape[1]), svd_solver="randomized", random_state=0)
-    with np.errstate(invalid="ignore"):  # Identical fields have no variance to share out.
-        pca.fit(flat)
-    scaled = pca.components_ * np.sqrt(pca.explained_variance_)[:, None]
-    return pca.mean_.reshape(fields.shape[1:]), scaled.reshape(-1, *fields.shape[1:])
 
 
 def population_fields(
@@ -34,10 +25,6 @@ def population_fields(
     stride = math.ceil(total * 12 * records.grids.field_size**3 / _PCA_BYTES)
     each = (records.fields(name, range(0, records.count(name), stride)) for name in patients)
     return np.concatenate([own - own.mean(axis=0) if centred else own for own in each])
-
-
-def combinations(mean: np.ndarray, modes: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    return mean + np.tensordot(coefficients.astype(np.float32), modes, axes=1)
 
 
 class NoMotion(MotionModel):
@@ -59,6 +46,20 @@ class PopulationPca(MotionModel):
     def __init__(self, records: MotionRecords, patients: Sequence[str]) -> None:
         self.grids = records.grids
         self.mean, self.modes = principal_modes(population_fields(records, patients), PCA_MODES)
+
+    @classmethod
+    def of_run(cls, run: Run, folder: Path | None = None) -> "PopulationPca":
+        """Of a run's training patients: in `folder` if they are there, or in its own records."""
+        trained = set(run.model["training_images"])
+        records = MotionRecords(run.records_folder(folder))
+        if not trained <= set(records.image_hashes.values()):
+            records = MotionRecords(run.records_folder(None))
+        names = [name for name in records.patients if records.image_hashes[name] in trained]
+        if len(names) < len(run.split["train"]):
+            raise InputError(
+                f"{records.folder}: has lost training patients, which PCA is fitted to."
+            )
+        return cls(records, names)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(seed)

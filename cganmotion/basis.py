@@ -6,12 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from cganmotion.baselines import combinations
 from cganmotion.batches import network_image
 from cganmotion.convolutions import resize3d
 from cganmotion.layers import Conv
 from cganmotion.model import TrainedModel, chunk_sizes
 from cganmotion.networks import level_sizes
+from cganmotion.pca import combinations
 from cganmotion.settings import BasisSettings
 from data_tools.checkpoints import CHECKPOINT, load_arrays, restore
 from data_tools.geometry import Volume

@@ -10,10 +10,11 @@ from keras import ops
 from scipy.linalg import block_diag, orthogonal_procrustes, polar
 
 from cganmotion.augmentation import move_fields, move_images, random_affines
-from cganmotion.baselines import population_fields, principal_modes
+from cganmotion.baselines import population_fields
 from cganmotion.basis import KIND, NETWORK, POPULATION, BasisNet
 from cganmotion.batches import network_image
 from cganmotion.model import describe_data, split_of
+from cganmotion.pca import principal_modes
 from cganmotion.settings import BasisSettings
 from data_tools.checkpoints import CHECKPOINT, save_arrays, saved_step
 from data_tools.errors import InputError

@@ -45,7 +45,7 @@ def use_form(form: str) -> Iterator[None]:
 def conv3d(x: Tensor, kernel: Tensor) -> Tensor:
     """A 3 x 3 x 3 convolution with zero padding; the kernel is (3, 3, 3, in, out)."""
     convolve = _conv if current_form() == "native" else _planar_conv
-    return convolve(x, ops.convert_to_tensor(kernel))
+    return convolve(x, tf.convert_to_tensor(kernel))
 
 
 def deconv3d(x: Tensor, kernel: Tensor) -> Tensor:

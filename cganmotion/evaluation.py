@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 from tqdm import tqdm
 
 from cganmotion.baselines import NoMotion, PopulationPca
@@ -20,6 +19,7 @@ from data_tools.files import atomic_folder, write_json
 from data_tools.geometry import jacobian_determinants
 from data_tools.motion_records import MotionRecords
 from data_tools.reports import markdown_table, write_csv
+from data_tools.significance import format_test, paired_test
 from data_tools.synthetic import NOTICE
 
 ERRORS = {"generalisability_mm": "Generalisability", "specificity_mm": "Specificity"}
@@ -95,15 +95,8 @@ def evaluate(
 ) -> str:
     """Scores the model and both baselines, writes the report and returns its table."""
     run = model.run
-    has_training = set(run.model["training_images"]) <= set(records.image_hashes.values())
-    training = records if has_training else MotionRecords(run.records_folder(None))
-    names = [
-        n for n in training.patients if training.image_hashes[n] in run.model["training_images"]
-    ]
-    if len(names) < len(run.split["train"]):
-        raise InputError(f"{training.folder}: has lost training patients, which PCA is fitted to.")
     with atomic_folder(output, replaces="motion evaluation") as partial:
-        models = [model, PopulationPca(training, names), NoMotion(records.grids)]
+        models = [model, PopulationPca.of_run(run, records.folder), NoMotion(records.grids)]
         scores = []
         for index, patient in enumerate(tqdm(patients, "Scoring", unit="patient")):
             scores += [score(one, records, patient, samples, seed) for one in models]
@@ -131,7 +124,7 @@ def write_report(scores: Sequence[Score], folder: Path, samples: int, synthetic:
         label: {measure: _summary(values[measure][label]) for measure in values} for label in labels
     }
     tests = [
-        {"models": [a, b], **{m: _paired_test(values[m][a], values[m][b]) for m in ERRORS}}
+        {"models": [a, b], **{m: paired_test(values[m][a], values[m][b]) for m in ERRORS}}
         for a, b in combinations(labels, 2)
     ]
     rows = [asdict(one) for one in scores]
@@ -153,17 +146,7 @@ def _summary(values: Sequence[float]) -> dict[str, float]:
     return {"median": median, "mean": float(np.mean(values)), "sd": spread, "q1": low, "q3": high}
 
 
-def _paired_test(first: Sequence[float], second: Sequence[float]) -> dict[str, float | None]:
-    differences = np.subtract(first, second)
-    p = float(stats.ttest_rel(first, second).pvalue) if np.ptp(differences) else None
-    return {"mean_difference": float(differences.mean()), "p": p}
-
-
 def _tables(summary: dict[str, Any], tests: list[dict[str, Any]], count: int, samples: int) -> str:
-    def difference(test: dict[str, Any]) -> str:
-        p = "" if test["p"] is None else f" (p = {test['p']:.2g})"
-        return f"{test['mean_difference']:+.2f}{p}"
-
     medians = markdown_table(
         ["Model", *ERRORS.values(), "Folded voxels"],
         [
@@ -175,7 +158,7 @@ def _tables(summary: dict[str, Any], tests: list[dict[str, Any]], count: int, sa
     compared = markdown_table(
         ["Mean difference, paired t-test", *ERRORS.values()],
         [
-            [" − ".join(test["models"]), *(difference(test[measure]) for measure in ERRORS)]
+            [" − ".join(test["models"]), *(format_test(test[measure]) for measure in ERRORS)]
             for test in tests
             if NoMotion.label not in test["models"]
         ],

@@ -1,16 +1,12 @@
-"""The paper's Figs. 4 and 5, and the overlay of a fit."""
+"""The paper's Figs. 4 and 5."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
 
-from cganmotion.surface import Surface
-from data_tools.figures import VIEWS, draw_field, draw_slice, panels
+from data_tools.figures import draw_field, panels
 from data_tools.geometry import Volume
-from data_tools.markups import Markups
 from data_tools.motion_records import MotionRecords
 
 
@@ -51,43 +47,4 @@ def box_plots(errors: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
         axes.tick_params("x", labelrotation=30)
         for label in axes.get_xticklabels():
             label.set_horizontalalignment("right")
-    return figure
-
-
-def fit_figure(
-    mr: Volume,
-    targets: Markups,
-    sweep: Volume,
-    moved: Markups,
-    radii_mm: np.ndarray,
-    surface: Surface,
-    points: np.ndarray,
-) -> Figure:
-    """For the first targets: on the MR, then in ultrasound with the fitted surface and points."""
-    figure, grid = panels(min(len(targets.labels), 4), 3, inches=3.2)
-    middle = surface.vertices.mean(axis=0)
-    for index, row in enumerate(grid):
-        before, after = targets.points[index], moved.points[index]
-        for axes, image, target, view in zip(
-            row,
-            (mr, sweep, sweep),
-            (before, after, after),
-            ("axial", "axial", "sagittal"),
-            strict=True,
-        ):
-            screen = VIEWS[view][0]
-            offset = screen @ (after - middle)
-            centre = target - offset @ screen
-            draw_slice(axes, image, centre, view, 80)
-            axes.plot(*offset, "+", color="red", markersize=7)
-            axes.set_title(
-                f"{targets.labels[index]}: {'MR' if image is mr else 'ultrasound'}, {view}"
-            )
-            if image is not mr:
-                axes.add_patch(Circle(tuple(offset), radii_mm[index], fill=False, color="red"))
-                normal = np.cross(*screen)
-                cut = (surface.cut(centre, normal) - centre) @ screen.T
-                axes.add_collection(LineCollection(list(cut), colors="yellow", linewidths=1))
-                near = points[np.abs((points - centre) @ normal) < 1.5] - centre
-                axes.plot(*(screen @ near.T), "D", color="deepskyblue", markersize=3)
     return figure

@@ -104,12 +104,17 @@ class SampleSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings(SweepGeometry):
-    image: Path = required("The MR.")
-    gland: Path = required("Its gland mask.")
-    points: Path = required("Boundary points: detect_landmarks' CSV of a sweep, or Slicer markups.")
-    targets: Path = required("Targets on the MR: Slicer markups, or a CSV of label,r_mm,a_mm,s_mm.")
+    gland: Path = required("The gland's mask on the MR.")
+    points: Path = required(
+        "The gland in ultrasound: its mask, detect_landmarks' CSV of a sweep, or Slicer markups."
+    )
+    targets: Path = required(
+        "Targets on the MR: a label image, Slicer markups or CSV, or label,r_mm,a_mm,s_mm."
+    )
     output: Path = required("Folder for the results.")
+    image: Path | None = setting(None, "The MR, to move and draw. A motion model needs it.")
     sweep: Path | None = setting(None, "The ultrasound sweep, to resample the MR into and draw on.")
+    calibration: Path | None = setting(None, "A site's own calibration, from calibrate_fit.")
     centre_mm: tuple[float, float, float] | None = centre_setting()
     seed: int = seed_setting()
 

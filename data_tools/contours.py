@@ -5,7 +5,10 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline
 from skimage.draw import polygon2mask
 
+from data_tools.geometry import largest_part
+
 LANDMARKS = 6
+STATUSES = FOUND, NO_GLAND, BLANK = "ok", "no_gland", "blank"
 # The bottom first, then every 60 degrees clockwise on screen.
 RAY_ANGLES = np.radians(90 + 60 * np.arange(LANDMARKS))
 RAYS = np.column_stack([np.cos(RAY_ANGLES), np.sin(RAY_ANGLES)])
@@ -40,8 +43,7 @@ def heading(points: np.ndarray) -> complex:
 
 def landmarks_of_mask(mask: np.ndarray, directions: np.ndarray = RAYS) -> np.ndarray:
     """Where rays from the centroid of the mask's largest part last leave it."""
-    parts, _ = ndimage.label(mask)
-    gland = ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax())
+    gland = largest_part(mask)
     centroid = np.argwhere(gland).mean(axis=0)[::-1]
     lengths = np.arange(0, np.hypot(*mask.shape), 0.05)
     units = directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -18,12 +18,19 @@ VIEWS = {
     "sagittal": (np.array([[0, -1.0, 0], [0, 0, 1]]), "AS"),
     "coronal": (np.array([[-1.0, 0, 0], [0, 0, 1]]), "RS"),
 }
+_PIXELS = 160
 
 
-def panels(rows: int, columns: int, inches: float = 2.8) -> tuple[Figure, np.ndarray]:
+def panels(
+    rows: int, columns: int, inches: float = 2.8, fixed: bool = False
+) -> tuple[Figure, np.ndarray]:
+    """`fixed` panels abut, with a line free above and below. They draw in half the time."""
     # A dollar sign in a patient's name is text, not mathematics.
     matplotlib.rcParams["text.parse_math"] = False
-    figure = Figure(figsize=(inches * columns, inches * rows + 0.5), layout="constrained")
+    height = inches * rows + (0.7 if fixed else 0.5)
+    figure = Figure(figsize=(inches * columns, height), layout=None if fixed else "constrained")
+    if fixed:
+        figure.subplots_adjust(0, 0.35 / height, 1, 1 - 0.35 / height, 0.01, 0.01)
     return figure, np.asarray(figure.subplots(rows, columns, squeeze=False))
 
 
@@ -34,15 +41,42 @@ def plane(centre: np.ndarray, view: str, side_mm: float, count: int) -> np.ndarr
     return centre + steps[None, :, None] * right - steps[:, None, None] * up
 
 
-def draw_slice(axes: Axes, image: Volume, centre: np.ndarray, view: str, side_mm: float) -> None:
-    """Afterwards the axes are in mm from `centre`, along `VIEWS[view]`."""
-    pixels = image.at(plane(centre, view, side_mm, 160), outside=float(image.array.min()))
+def windowed_slice(image: Volume, centre: np.ndarray, view: str, side_mm: float) -> np.ndarray:
+    """The plane's pixels, from 0 to 1."""
+    pixels = image.at(plane(centre, view, side_mm, _PIXELS), outside=float(image.array.min()))
     low, high = np.percentile(pixels, [1, 99.5])
-    half = side_mm / 2
-    axes.imshow(pixels, "gray", vmin=low, vmax=high, extent=(-half, half, -half, half))
+    return np.clip((pixels - low) / max(high - low, 1e-12), 0, 1)
+
+
+def label_view(axes: Axes, view: str, side_mm: float) -> None:
+    """Afterwards the axes are in mm from the plane's centre, along `VIEWS[view]`."""
     for letter, place in zip(VIEWS[view][1], ((0.02, 0.5), (0.5, 0.94)), strict=True):
         axes.text(*place, letter, color="white", transform=axes.transAxes)
+    half = side_mm / 2
     axes.set(xticks=[], yticks=[], xlim=(-half, half), ylim=(-half, half))
+
+
+def draw_slice(axes: Axes, image: Volume, centre: np.ndarray, view: str, side_mm: float) -> None:
+    extent = np.array([-1, 1, -1, 1]) * side_mm / 2
+    axes.imshow(windowed_slice(image, centre, view, side_mm), "gray", extent=extent)
+    label_view(axes, view, side_mm)
+
+
+def draw_scale_bar(axes: Axes) -> None:
+    """For axes in mm."""
+    length = 10 / np.ptp(axes.get_xlim())
+    axes.plot([0.95 - length, 0.95], [0.04, 0.04], color="white", transform=axes.transAxes)
+    axes.text(0.95, 0.06, "10 mm", color="white", ha="right", fontsize=8, transform=axes.transAxes)
+
+
+def draw_outline(
+    axes: Axes, mask: Volume, centre: np.ndarray, view: str, side_mm: float, colour: str
+) -> None:
+    """Where the plane of `draw_slice` cuts a mask."""
+    values = mask.at(plane(centre, view, side_mm, _PIXELS), outside=0.0)
+    if values.min() < 0.5 < values.max():
+        extent = np.array([-1, 1, -1, 1]) * side_mm / 2
+        axes.contour(values, [0.5], colors=colour, linewidths=1, origin="upper", extent=extent)
 
 
 def draw_field(axes: Axes, image: Volume, field: Volume, view: str, top_mm: float) -> None:

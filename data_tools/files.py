@@ -33,6 +33,18 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text).lstrip(".")[-80:] or "_"
 
 
+def check_apart(output: Path, *inputs: Path | None) -> None:
+    """Writing `output` replaces it whole, so no input may be it or lie in it."""
+    for path in inputs:
+        if path and any(output.resolve() in (one, *one.parents) for one in _places(path)):
+            raise InputError(f"{path}: is an input, and --output={output} would replace it.")
+
+
+def _places(path: Path) -> tuple[Path, Path]:
+    """Where a link lies, and where it leads."""
+    return path.parent.resolve() / path.name, path.resolve()
+
+
 def _beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
@@ -71,6 +83,13 @@ def atomic_folder(path: Path, replaces: str | None = None) -> Iterator[Path]:
         partial.rename(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def output_kind(path: Path) -> str | None:
+    """The kind of output that wrote this file, if it still lies where it was written."""
+    listing = path.resolve().with_name(_LISTING) if path.is_file() else None
+    content = read_json(listing) if listing and listing.is_file() else {}
+    return content.get("kind") if path.resolve().name in content.get("files", []) else None
 
 
 def _contents(folder: Path) -> list[str]:

@@ -41,6 +41,11 @@ class Grid:
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-4)
 
+    def cropped(self, box: tuple[slice, ...]) -> "Grid":
+        shape = tuple(part.stop - part.start for part in box)
+        origin = self.to_mm([part.start for part in box])
+        return Grid(shape, from_matvec(self.affine[:3, :3], origin))
+
     def bounds(self) -> np.ndarray:
         """(2, 3): the lowest and highest corner of the box round the voxels."""
         half = np.abs(self.affine[:3, :3]) @ np.array(self.shape) / 2
@@ -83,11 +88,26 @@ class Volume:
             values[~self.grid.contains(points)] = outside
         return values
 
+    def padded(self, width: int) -> "Volume":
+        """An image with a border of zeros."""
+        box = tuple(slice(-width, length + width) for length in self.grid.shape)
+        return Volume(np.pad(self.array, width), self.grid.cropped(box))
+
+    def points_inside(self) -> np.ndarray:
+        """(points, 3): the centres of the voxels of a mask that are over one half."""
+        return self.grid.to_mm(np.argwhere(self.array > 0.5))
+
     def resampled(self, grid: Grid) -> "Volume":
         """An image on another grid, smoothed first where that grid is coarser."""
         shrink = np.maximum(grid.spacing.min() / self.grid.spacing, 1)
         smooth = ndimage.gaussian_filter(self.array, (shrink - 1) / 2, output=np.float32)
         return Volume(Volume(smooth, self.grid).at(grid.points()).astype(np.float32), grid)
+
+
+def largest_part(mask: np.ndarray) -> np.ndarray:
+    """The largest connected part of a mask, with its holes filled."""
+    parts, _ = ndimage.label(mask)
+    return ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax())
 
 
 def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""3D Slicer's point lists, `.mrk.json` and `.fcsv`."""
+"""3D Slicer's point lists, `.mrk.json`, `.fcsv` and tables, and our own tables of points."""
 
 import csv
 import re
@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from data_tools.errors import InputError, check_bytes, reading
+from data_tools.errors import InputError, Problems, check_bytes, reading
 from data_tools.files import read_json, write_json
 from data_tools.geometry import LPS_SIGNS
+from data_tools.tables import read_table
 
 MARKUPS_SUFFIXES = (".json", ".fcsv")
 _SIGNS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_SIGNS, "1": LPS_SIGNS}
+RAS_COLUMNS = ("r_mm", "a_mm", "s_mm")
+POINT_TABLES = {
+    RAS_COLUMNS: _SIGNS["RAS"],
+    ("r", "a", "s"): _SIGNS["RAS"],
+    ("l", "p", "s"): LPS_SIGNS,
+}
 _MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
@@ -31,7 +38,8 @@ class Markups:
 def read_markups(path: Path) -> Markups:
     """The placed points, read in the frame that the file declares."""
     with reading(path, "Slicer markups"):
-        placed = _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
+        readers = {".json": _read_json, ".fcsv": _read_fcsv}
+        placed = readers.get(path.suffix.lower(), _read_table)(path)
     if not placed:
         raise InputError(f"{path}: holds no placed points.")
     markups = Markups([label for label, _ in placed], np.array([point for _, point in placed]))
@@ -76,6 +84,22 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
         for point in markup.get("controlPoints", []):
             if point.get("positionStatus", "defined").lower() == "defined":
                 placed.append((str(point.get("label", "")), _position(point["position"]) * scale))
+    return placed
+
+
+def _read_table(path: Path) -> list[tuple[str, np.ndarray]]:
+    rows, problems, placed = read_table(path, *POINT_TABLES), Problems(), []
+    forms = [columns for columns in POINT_TABLES if rows[0].has(*columns)]
+    if len(forms) > 1:
+        raise InputError(
+            f"{path}: has both {','.join(forms[0])} and {','.join(forms[1])}. Keep one."
+        )
+    for number, row in enumerate(rows, 1):
+        with problems.gather(f"{row.place}: "):
+            if row.text("defined").lower() not in ("0", "0.0", "0,0", "false"):
+                position = np.array([row.number(column) for column in forms[0]])
+                placed.append((row.text("label") or str(number), position * POINT_TABLES[forms[0]]))
+    problems.raise_if_any()
     return placed
 
 

@@ -1,5 +1,6 @@
 """The layout that users bring: a folder a patient."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,11 @@ def patient_folders(folder: Path, output: Path) -> list[Path]:
     if not patients:
         raise InputError(f"{folder}: holds no patient folders. Each needs an MR named mr.*.")
     return patients
+
+
+def patient_key(name: str) -> str:
+    """The same for names that differ only in case, spaces or leading zeros."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", " ".join(name.casefold().split()))
 
 
 def given_centre(folder: Path) -> np.ndarray | None:

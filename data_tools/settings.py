@@ -65,3 +65,8 @@ class SweepGeometry(Settings):
     frame_step_mm: float | None = setting(
         None, "Stack 2D frames this far apart; negative if they run to the feet.", within=(-20, 20)
     )
+    patient_right_on: str | None = setting(
+        None,
+        "The side of the screen that shows the patient's right; required with --frame_step_mm.",
+        choices=("left", "right"),
+    )

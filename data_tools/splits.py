@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.model_selection import KFold
 
 from data_tools.errors import InputError
 
@@ -20,8 +19,8 @@ def fold_split(
     names = sorted(patients)
     test = []
     if folds > 1:
-        _, indices = list(KFold(folds, shuffle=True, random_state=seed).split(names))[fold]
-        test = [names[index] for index in indices]
+        shuffled = _shuffled(names, seed)
+        test = sorted(shuffled[i] for i in np.array_split(range(len(names)), folds)[fold])
     rest = _shuffled([name for name in names if name not in test], seed)
     if validation >= len(rest):
         raise InputError(f"--validation_patients={validation}: leaves nobody to train on.")

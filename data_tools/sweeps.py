@@ -6,21 +6,21 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from nibabel.orientations import io_orientation
+from nibabel.orientations import aff2axcodes, io_orientation
 from PIL import Image, ImageSequence
 from pydicom.misc import is_dicom
 
 from data_tools.errors import InputError, check_shape, reading
 from data_tools.files import visible
 from data_tools.geometry import Grid, Volume
+from data_tools.settings import SweepGeometry
 from data_tools.tables import Row
 from data_tools.ultrasound_dicom import read_ultrasound_dicom
-from data_tools.volumes import VOLUME_SUFFIXES, has_suffix, read_stored
+from data_tools.volumes import VOLUME_SUFFIXES, has_suffix, label_values, read_stored
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 _SPACING_LIMITS_MM = (0.01, 5.0)
-_MOST_LABELS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,18 +85,22 @@ def read_sweep(path: Path, spacing_mm: tuple[float, ...] | None = None) -> Sweep
     return Sweep(frames, spacing, grid)
 
 
-def read_stack(path: Path, spacing_mm: tuple[float, ...], step_mm: float | None) -> Sweep:
+def read_stack(path: Path, geometry: SweepGeometry) -> Sweep:
     """A sweep, or a folder of its frames in the order of their names, given a place in space.
 
-    Frames with no geometry of their own are taken as parallel axial slices, front at the top and
-    the patient's right on the left, each `step_mm` nearer the head than the last.
+    Frames with no geometry of their own are taken as parallel axial slices, front at the top,
+    each `frame_step_mm` nearer the head than the last.
     """
     files = [one for one in visible(path) if is_sweep(one)] if path.is_dir() else [path]
-    parts = [read_sweep(one, spacing_mm) for one in files]
+    parts = [read_sweep(one, geometry.spacing_mm) for one in files]
     if len(parts) == 1 and parts[0].grid:
+        _check_agrees(path, parts[0].grid, geometry)
         return parts[0]
-    if not step_mm:
-        raise InputError(f"{path}: has no position in space. Pass --frame_step_mm.")
+    if not geometry.frame_step_mm or not geometry.patient_right_on:
+        raise InputError(
+            f"{path}: has no position in space. Pass --frame_step_mm, and --patient_right_on=left "
+            "or right for the side of the screen. A wrong side mirrors every target."
+        )
     if not parts or any(
         one.grid
         or one.frames.shape[1:] != parts[0].frames.shape[1:]
@@ -105,15 +109,31 @@ def read_stack(path: Path, spacing_mm: tuple[float, ...], step_mm: float | None)
     ):
         raise InputError(f"{path}: --frame_step_mm needs 2D frames of one size and spacing.")
     frames, spacing = np.concatenate([one.frames for one in parts]), parts[0].spacing
-    return Sweep(frames, spacing, Grid(frames.shape[::-1], np.diag([*-spacing, step_mm, 1])))
+    signs = [1 if geometry.patient_right_on == "right" else -1, -1]
+    affine = np.diag([*signs * spacing, geometry.frame_step_mm, 1])
+    return Sweep(frames, spacing, Grid(frames.shape[::-1], affine))
+
+
+def _check_agrees(path: Path, grid: Grid, geometry: SweepGeometry) -> None:
+    step = np.copysign(grid.spacing[2], grid.affine[2, 2])
+    if geometry.frame_step_mm is not None and not np.isclose(geometry.frame_step_mm, step, 0.01):
+        raise InputError(
+            f"{path}: states a step of {step:.4g} mm, but --frame_step_mm is "
+            f"{geometry.frame_step_mm:g}. Leave the flag out, or correct the file."
+        )
+    columns_run_to = aff2axcodes(grid.affine)[0]
+    if geometry.patient_right_on and columns_run_to != geometry.patient_right_on[0].upper():
+        raise InputError(
+            f"{path}: states that its columns run to {columns_run_to}, against "
+            "--patient_right_on. Leave the flag out, or correct the file."
+        )
 
 
 def read_sweep_mask(path: Path, sweep: Sweep) -> np.ndarray:
     """The gland in each of the sweep's frames. A mask with a place in space is put there."""
     frames, _, grid = _read(path)
-    # Few values are labels, which all count. Many are a soft or JPEG-compressed edge.
-    soft = len(np.unique(frames)) > _MOST_LABELS or has_suffix(path, (".jpg", ".jpeg"))
-    mask = frames > (frames.max() / 2 if soft else 0)
+    lossy = has_suffix(path, (".jpg", ".jpeg"))
+    mask = frames > frames.max() / 2 if lossy else label_values(frames) > 0
     if grid and sweep.grid and not grid.matches(sweep.grid):
         return Volume(mask.T, grid).at(sweep.grid.points(), outside=0.0).T > 0.5
     if mask.shape[1:] != sweep.frames.shape[1:] or len(mask) not in (1, len(sweep.frames)):

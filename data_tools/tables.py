@@ -28,6 +28,9 @@ class Row:
     def place(self) -> str:
         return f"{self.table}, row {self.line}"
 
+    def has(self, *columns: str) -> bool:
+        return all(column_key(column) in self.cells for column in columns)
+
     def text(self, column: str) -> str:
         return self.cells.get(column_key(column), "")
 
@@ -66,15 +69,15 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def read_table(path: Path, needed: Sequence[str]) -> list[Row]:
-    """The rows below the first line that names every `needed` column."""
+def read_table(path: Path, *forms: Sequence[str]) -> list[Row]:
+    """The rows below the first line that names every column of one of the `forms`."""
     with reading(path, "a CSV table in UTF-8"):
         check_bytes(path, MAX_TABLE_BYTES)
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise InputError(f"{path}: is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        delimiter, start, header = _find_header(path, text, needed)
+        delimiter, start, header = _find_header(path, text, forms)
         lines = itertools.islice(enumerate(_split(text, delimiter), 1), start, None)
         body = [(n, cells) for n, cells in lines if any(cells) and _keys(cells) != header]
     if repeated := {name for name in header if name and header.count(name) > 1}:
@@ -88,7 +91,10 @@ def read_table(path: Path, needed: Sequence[str]) -> list[Row]:
                 f"Put quotes round any value that holds {delimiter!r}."
             )
     marks = _decimal_marks([cell for _, cells in body for cell in cells], delimiter)
-    return [Row(path, line, dict(zip(header, cells, strict=False)), marks) for line, cells in body]
+    blank = dict.fromkeys(header, "")
+    return [
+        Row(path, n, blank | dict(zip(header, cells, strict=False)), marks) for n, cells in body
+    ]
 
 
 def _split(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -100,15 +106,18 @@ def _keys(cells: list[str]) -> list[str]:
     return [column_key(cell) for cell in cells]
 
 
-def _find_header(path: Path, text: str, needed: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, text: str, forms: Sequence[Sequence[str]]
+) -> tuple[str, int, list[str]]:
     found = [
         (delimiter, line, _keys(cells))
         for delimiter in ",;\t|"
         for line, cells in enumerate(itertools.islice(_split(text, delimiter), _TITLE_LINES), 1)
-        if set(_keys(list(needed))) <= set(_keys(cells))
+        if any(set(_keys(list(needed))) <= set(_keys(cells)) for needed in forms)
     ]
     if not found:
-        raise InputError(f"{path}: has no header row with the columns {', '.join(needed)}.")
+        wanted = "; or ".join(", ".join(needed) for needed in forms)
+        raise InputError(f"{path}: has no header row with the columns {wanted}.")
     return max(found, key=lambda candidate: len(candidate[2]))
 
 

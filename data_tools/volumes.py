@@ -17,6 +17,7 @@ from data_tools.geometry import LPS_SIGNS, Grid, Volume
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
 _DISPLACEMENT_INTENT = 1006
+_MOST_LABELS = 16
 _MM_PER_UNIT = {"unknown": 1.0, "mm": 1.0, "meter": 1000.0, "micron": 0.001}
 
 
@@ -46,8 +47,8 @@ def require_volume(folder: Path, stem: str) -> Path:
     return path
 
 
-def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """A scalar image as (i, j, k), with its affine if the file gives it a place in the patient."""
+def read_array(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """An image as (i, j, k, ...), with its affine if the file gives it a place in the patient."""
     with reading(path, "an image"):
         affine: np.ndarray | None
         if path.is_dir():
@@ -58,10 +59,23 @@ def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             array, affine = _read_itk(path)
         else:
             raise InputError(f"{path}: is not NIfTI, NRRD, MetaImage or a folder of DICOM slices.")
-        if any(length > 1 for length in array.shape[3:]):
-            raise InputError(f"{path}: has shape {array.shape}; one scalar volume is needed.")
-        array = array.reshape((*array.shape, 1, 1)[:3])
+        array = array.reshape(array.shape + (1,) * (3 - array.ndim))
         return array, None if affine is None else _placed(path, array, affine).grid.affine
+
+
+def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """`read_array` for one scalar image, (i, j, k)."""
+    array, affine = read_array(path)
+    if any(length > 1 for length in array.shape[3:]):
+        raise InputError(f"{path}: has shape {array.shape}; one scalar volume is needed.")
+    return array.reshape(array.shape[:3]), affine
+
+
+def read_channels(path: Path) -> list[Volume]:
+    """One volume, or each of those that are stacked along further axes."""
+    stack = _placed(path, *read_array(path))
+    channels = np.moveaxis(stack.array.reshape(*stack.grid.shape, -1), -1, 0)
+    return [Volume(channel, stack.grid) for channel in channels]
 
 
 def read_volume(path: Path) -> Volume:
@@ -69,18 +83,30 @@ def read_volume(path: Path) -> Volume:
     return _placed(path, *read_stored(path))
 
 
-def read_mask(path: Path) -> Volume:
+def label_values(array: np.ndarray) -> np.ndarray:
+    """Whole labels. Fractions or many values are a soft mask, which is cut at half its peak."""
+    values = np.unique(array[array > 0])
+    if len(values) > _MOST_LABELS or (values % 1).any():
+        return (array > values[-1] / 2).astype(np.int32)
+    return array.astype(np.int32)
+
+
+def as_mask(path: Path, labels: Volume) -> Volume:
     """Every label above zero counts, so zonal masks give the whole gland."""
-    labels = read_volume(path)
-    if not (labels.array > 0).any():
+    mask = label_values(labels.array) > 0
+    if not mask.any():
         raise InputError(f"{path}: the mask is empty.")
-    return Volume(labels.array > 0, labels.grid)
+    return Volume(mask, labels.grid)
+
+
+def read_mask(path: Path) -> Volume:
+    return as_mask(path, read_volume(path))
 
 
 def read_mask_in(path: Path, image: Volume, least: float = 0.95) -> Volume:
     """A mask of which the share `least` must lie in the image."""
     mask = read_mask(path)
-    inside = image.grid.contains(mask.grid.to_mm(np.argwhere(mask.array))).mean()
+    inside = image.grid.contains(mask.points_inside()).mean()
     if inside < least:
         raise InputError(
             f"{path}: only {inside:.0%} of the mask lies in its MR. Check that they are of the "
@@ -128,6 +154,32 @@ def write_volume(path: Path, volume: Volume) -> None:
         image.header.set_intent(_DISPLACEMENT_INTENT)
     with atomic_file(path) as partial:
         nib.save(image, partial)
+
+
+def to_itk(volume: Volume) -> sitk.Image:
+    """In ITK's LPS. A field becomes an image of float64 vectors."""
+    vectors = volume.array.ndim == 4
+    array = volume.array * LPS_SIGNS if vectors else volume.array
+    image = sitk.GetImageFromArray(array.swapaxes(0, 2), vectors)
+    origin, spacing, direction = _itk_geometry(volume.grid)
+    image.SetOrigin(origin)
+    image.SetSpacing(spacing)
+    image.SetDirection(direction)
+    return image
+
+
+def resample_by(image: Volume, transform: sitk.Transform, grid: Grid) -> Volume:
+    """`transform` takes each point of `grid` to its place in `image`."""
+    source = to_itk(Volume(image.array.astype(np.float32, copy=False), image.grid))
+    size = [int(length) for length in grid.shape]
+    moved = sitk.Resample(source, size, transform, sitk.sitkLinear, *_itk_geometry(grid))
+    return Volume(sitk.GetArrayFromImage(moved).T, grid)
+
+
+def _itk_geometry(grid: Grid) -> tuple[list[float], list[float], list[float]]:
+    placing = LPS_SIGNS[:, None] * grid.affine[:3]
+    direction = placing[:, :3] / grid.spacing
+    return placing[:, 3].tolist(), grid.spacing.tolist(), direction.ravel().tolist()
 
 
 def _placed(path: Path, array: np.ndarray, affine: np.ndarray | None) -> Volume:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from data_tools.annotations import named_frame
-from data_tools.contours import LANDMARKS, POINT_COLUMNS, SPACE_COLUMNS, closed_spline, fill
+from data_tools.contours import FOUND, LANDMARKS, POINT_COLUMNS, SPACE_COLUMNS, closed_spline, fill
 from data_tools.errors import InputError, Problems
 from data_tools.files import atomic_folder, safe_name, visible
 from data_tools.geometry import Volume
@@ -23,7 +23,7 @@ from data_tools.sweeps import Sweep, is_sweep, read_stack, read_sweep, row_spaci
 from data_tools.synthetic import NOTICE, mark_synthetic
 from data_tools.tables import Row, read_table
 from data_tools.volumes import write_volume
-from landmark_net.inference import FOUND, Detection, LandmarkDetector
+from landmark_net.inference import Detection, LandmarkDetector
 from landmark_net.settings import DetectSettings
 
 
@@ -64,10 +64,12 @@ def detect_all(
 
 
 def _inputs(source: Path, settings: DetectSettings) -> list[_Input]:
+    stacked = settings.frame_step_mm is not None or settings.patient_right_on is not None
+
     def read(path: Path, spacing: tuple[float, ...] = settings.spacing_mm) -> Sweep:
-        if settings.frame_step_mm is None:
+        if not stacked:
             return read_sweep(path, spacing)
-        return read_stack(path, spacing, settings.frame_step_mm)
+        return read_stack(path, replace(settings, spacing_mm=spacing))
 
     def read_row(row: Row) -> Sweep:
         return read(row.path("image"), row_spacing(row) or settings.spacing_mm)
@@ -75,7 +77,7 @@ def _inputs(source: Path, settings: DetectSettings) -> list[_Input]:
     if source.suffix.lower() in (".csv", ".tsv", ".txt"):
         rows = read_table(source, ["image"])
         return [_Input(row.text("image"), partial(read_row, row), row) for row in rows]
-    if not source.is_dir() or settings.frame_step_mm is not None:
+    if not source.is_dir() or stacked:
         return [_Input(source.name, partial(read, source))]
     files = [path for path in visible(source, "**/*") if is_sweep(path)]
     if not files:
@@ -114,7 +116,9 @@ def _write_extras(
     found = {frame: one for frame, one in detections.items() if one.status == FOUND}
     if settings.markups:
         if sweep.grid is None:
-            raise InputError("--markups needs a position in space. Pass --frame_step_mm.")
+            raise InputError(
+                "--markups needs a position in space. Pass --frame_step_mm and --patient_right_on."
+            )
         labels = [f"frame{frame}-{n}" for frame in found for n in range(1, LANDMARKS + 1)]
         points = np.reshape([_in_space(sweep, *item) for item in found.items()], (-1, 3))
         notes = [NOTICE * detector.run.synthetic] * len(labels)

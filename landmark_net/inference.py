@@ -12,7 +12,7 @@ from keras import ops
 
 from data_tools.canvas import Canvas
 from data_tools.checkpoints import CHECKPOINT, load_arrays, restore
-from data_tools.contours import is_clockwise
+from data_tools.contours import BLANK, FOUND, NO_GLAND, is_clockwise
 from data_tools.errors import InputError, reading
 from data_tools.nn import Tensor
 from data_tools.nn.export import export, onnx_runner, to_onnx
@@ -26,7 +26,6 @@ from landmark_net.settings import LandmarkSettings
 
 KIND = "landmarks"
 NETWORK = "network"
-FOUND, NO_GLAND, BLANK = "ok", "no_gland", "blank"
 # A frame's median peak must reach this share of the typical peak in validation.
 _LEAST_SHARE = 0.4
 

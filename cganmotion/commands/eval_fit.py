@@ -1,42 +1,56 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Settings, required, seed_setting, setting
+from cganmotion.commands.known_cases import KnownCases
+from data_tools.commands.flags import command
+from data_tools.errors import InputError
+from data_tools.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    ckpt: tuple[Path, ...] = required("Motion runs, such as one a fold. Their patients are pooled.")
-    glands: Path = required("A folder a patient, each with gland.*, as convert_motion read it.")
-    data: Path | None = setting(None, "Records to score; unset, each run's own.")
-    output: Path | None = setting(None, "Folder for the report; unset, inside the first run.")
-    split: str = setting("test", "The runs' patients to score.", choices=("test", "validation"))
-    simulations: int = setting(10, "Simulations for each patient.", within=(1, 10**5))
-    seed: int = seed_setting()
+    output: Path | None = setting(None, "Folder for the report; unset, by the table or in the run.")
+    calibration: Path | None = setting(None, "A file from calibrate_fit, of other patients.")
+    folds: int | None = setting(
+        None, "With --pairs, cross-validate calibrate_fit over folds of patients.", within=(2, 1000)
+    )
+    faults: bool = setting(False, "With --pairs, count refusals of sweeps that are made wrong.")
 
 
 @command
-def main(options: Options) -> None:
-    """Measures fit_motion's target error on held-out simulations, beside rigid registration."""
-    import_tensorflow_quietly()
-    from cganmotion.evaluation import held_out
-    from cganmotion.fit_evaluation import evaluate_fit, write_fit_report
-    from cganmotion.loading import load_model
-    from data_tools.motion_records import MotionRecords
+def main(known: KnownCases, options: Options) -> None:
+    """Measures fit_motion's target error on paired landmarks or simulations, beside baselines."""
+    from cganmotion.fitting.calibration import Calibration
+    from cganmotion.fitting.cases import detections_of
+    from cganmotion.fitting.evaluation import evaluate_pairs, evaluate_simulations
+    from cganmotion.fitting.report import write_report
+    from data_tools.files import atomic_folder, check_apart
+    from data_tools.pairs.table import read_pairs
 
-    rows, synthetic = [], False
-    for model in map(load_model, options.ckpt):
-        records = MotionRecords(model.run.records_folder(options.data))
-        patients = held_out(model, records, options.split)
-        rows += evaluate_fit(
-            model,
-            records,
-            patients,
-            options.glands,
-            simulations=options.simulations,
-            seed=options.seed,
-        )
-        synthetic |= model.run.synthetic
-    output = options.output or options.ckpt[0] / "fit_evaluation"
-    print(f"{write_fit_report(rows, output, synthetic)}\n\nThe report is in {output}.")
+    if known.glands and (options.folds or options.faults):
+        raise InputError("--folds and --faults need --pairs.")
+    calibration = Calibration.read(options.calibration) if options.calibration else None
+    models = known.models()
+    beside = known.pairs.parent if known.pairs else models[0].run.folder
+    output = options.output or beside / "fit_evaluation"
+    check_apart(output, known.pairs, options.calibration, *known.points)
+    with atomic_folder(output, replaces="fit evaluation") as partial:
+        if known.pairs:
+            from cganmotion.baselines import PopulationPca
+
+            pairs = read_pairs(known.pairs)
+            trials = evaluate_pairs(
+                pairs,
+                detections_of(pairs, known.points),
+                [one for m in models for one in (PopulationPca.of_run(m.run, known.data), m)],
+                calibration,
+                folds=options.folds,
+                faults=options.faults,
+                seed=known.seed,
+            )
+        else:
+            cases = known.simulated(models)
+            trials = evaluate_simulations(cases, calibration or Calibration(), known.seed)
+        synthetic = any(model.run.synthetic for model in models)
+        tables = write_report(trials, partial, not known.pairs, synthetic)
+    print(f"{tables}\n\nThe report is in {output}.")

@@ -3,20 +3,25 @@ from pathlib import Path
 
 from cganmotion.settings import FitSettings
 from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Settings, required
+from data_tools.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    ckpt: Path = required("A run folder from train_cgan or train_basis.")
+    ckpt: Path | None = setting(None, "A run of train_cgan or train_basis; unset, no motion model.")
 
 
 @command
 def main(options: Options, settings: FitSettings) -> None:
-    """Carries targets from an MR into an ultrasound sweep."""
-    import_tensorflow_quietly()
-    from cganmotion.fit_files import fit_motion
-    from cganmotion.loading import load_model
+    """Carries targets from an MR into ultrasound."""
+    from cganmotion.fitting.files import SLICER, fit_motion
 
-    summary = fit_motion(load_model(options.ckpt), settings)
-    print(f"{summary}\n\nThe targets, transforms and overlay are in {settings.output}.")
+    model = None
+    if options.ckpt:
+        import_tensorflow_quietly()
+        from cganmotion.loading import load_model
+
+        model = load_model(options.ckpt)
+    summary = fit_motion(model, settings)
+    print(f"{summary}\n\nThe targets, masks, transforms and overlay are in {settings.output}.")
+    print(SLICER)

@@ -62,7 +62,7 @@ def _define(kinds: Sequence[type]) -> flags.FlagValues:
         elif isinstance(default, Path):
             default = str(default)
         elif isinstance(default, tuple):
-            default = ",".join(map(str, default))
+            default = ",".join(map(str, default)) or None
         if kind == tuple[Path, ...]:
             define: Callable[..., Any] = flags.DEFINE_multi_string
         else:

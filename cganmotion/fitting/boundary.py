@@ -1,0 +1,84 @@
+"""What ultrasound shows of the gland's surface: a mask, or points."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from cganmotion.fitting.resampling import evenly_spread, sphere_directions
+from cganmotion.surface import Surface, on_cut, smooth_gland, surface_of
+from data_tools.errors import InputError
+from data_tools.geometry import Grid, Volume
+
+MOST_POINTS = 100_000
+# Errors are shared across a patch of the surface, so further points add nothing but time.
+_USED_POINTS = 3000
+_WIDEST_GAP = np.radians(22)
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    points: np.ndarray  # (points, 3)
+    confidence: np.ndarray  # (points,); 0 where a mask is cut by the edge of its volume.
+    detected: bool = False  # By the landmark detector, whose errors a whole sweep shares.
+    mask: Volume | None = None
+    faces: np.ndarray | None = None  # Of the mask's surface, whose vertices the points are.
+    resampled: bool = False  # Evenly, over the surface that the given points lay on.
+
+    @classmethod
+    def from_points(
+        cls, points: np.ndarray, confidence: np.ndarray | None = None, detected: bool = False
+    ) -> "Boundary":
+        if len(points) > MOST_POINTS or not np.isfinite(points).all():
+            raise InputError(f"A fit takes up to {MOST_POINTS:,} points, all of them finite.")
+        confidence = np.ones(len(points)) if confidence is None else confidence
+        kept = np.flatnonzero(confidence > 0)
+        kept = kept[np.unique(points[kept].round(2), axis=0, return_index=True)[1]]
+        kept = np.random.default_rng(0).permutation(kept)[:_USED_POINTS]
+        points, confidence = points[kept].astype(float), confidence[kept]
+        if len(points) and not detected and not np.ptp(confidence):
+            even = evenly_spread(points, middle(points))
+            if even is not None:
+                return cls(even, np.ones(len(even)), resampled=True)
+        return cls(points, confidence, detected)
+
+    @classmethod
+    def from_mask(cls, mask: Volume, name: object = "The mask") -> "Boundary":
+        surface = surface_of(smooth_gland(mask, name))
+        confidence = 1.0 - on_cut(surface.vertices, mask)
+        return cls(surface.vertices, confidence, mask=mask, faces=surface.faces)
+
+    def flipped(self, signs: tuple[int, int, int]) -> "Boundary":
+        mask = self.mask and Volume(
+            self.mask.array,
+            Grid(self.mask.grid.shape, np.diag([*signs, 1]) @ self.mask.grid.affine),
+        )
+        return replace(self, points=self.points * signs, mask=mask)
+
+    @property
+    def surface(self) -> Surface | None:
+        return None if self.faces is None else Surface(self.points, self.faces)
+
+    @functools.cached_property
+    def seen(self) -> np.ndarray:
+        """The points that are gland surface."""
+        return self.points[self.confidence > 0]
+
+    @functools.cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.points)
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """Whether this is a surface that goes all round the gland, but for a mask's cut."""
+        if not self.resampled:
+            return self.mask is not None
+        offsets = self.points - middle(self.points)
+        cosines = sphere_directions(200) @ offsets.T / (np.linalg.norm(offsets, axis=1) + 1e-9)
+        return bool(cosines.max(axis=1).min() > np.cos(_WIDEST_GAP))
+
+
+def middle(points: np.ndarray) -> np.ndarray:
+    """Unlike the mean, it is not drawn to stray points, or to where points are dense."""
+    return np.percentile(points, [5, 95], axis=0).mean(axis=0)

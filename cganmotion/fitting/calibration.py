@@ -1,0 +1,91 @@
+"""What paired landmarks teach: the prior's scales, a site's bias, and the radius."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cganmotion.fitting.bias import Bias
+from cganmotion.fitting.prior import Scales
+from data_tools.errors import InputError, reading
+from data_tools.files import read_json, read_versioned, write_json
+
+FORMAT_VERSION = 1
+KIND = "fit calibration"
+REGION = 0.9
+
+
+@dataclass(frozen=True)
+class Radius:
+    """From the posterior's own 90% radius r to the calibrated one, hypot(gain r, extra_mm)."""
+
+    gain: float
+    extra_mm: float
+
+    def __post_init__(self) -> None:
+        if not (0 < self.gain < 1e3 and 0 <= self.extra_mm < 1e3):
+            raise ValueError("its radius must be positive")
+
+    def __call__(self, posterior_mm: np.ndarray) -> np.ndarray:
+        return np.hypot(self.gain * posterior_mm, self.extra_mm)
+
+
+_PARTS: dict[str, Any] = {
+    "scales": Scales,
+    "radius": Radius,
+    "detected_radius": Radius,
+    "bias": Bias,
+}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The defaults are from the example pairs, without their bias."""
+
+    scales: Scales = Scales()
+    radius: Radius = Radius(1.0, 7.9)
+    detected_radius: Radius = Radius(1.0, 12.0)
+    bias: Bias | None = None
+    simulated: bool = False
+    patients: tuple[str, ...] = ()  # Those it learnt from, and their MR glands' fingerprints.
+    fingerprints: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path | str) -> "Calibration":
+        path = Path(path)
+        if read_json(path).get("kind") != KIND:
+            raise InputError(f"{path}: is not a calibration from calibrate_fit.")
+        content = read_versioned(path.parent, path.name, "a calibration", FORMAT_VERSION)
+        with reading(path, "a calibration"):
+            parts = {
+                name: kind(**{key: _frozen(content[name][key]) for key in kind.__annotations__})
+                for name, kind in _PARTS.items()
+                if name != "bias" or content[name] is not None
+            }
+            parts |= {name: tuple(map(str, content[name])) for name in ("patients", "fingerprints")}
+            return cls(**parts, simulated=content["simulated"] is not False)
+
+    def write(self, path: Path | str) -> None:
+        check_replaceable(Path(path))
+        write_json(Path(path), {"format_version": FORMAT_VERSION, "kind": KIND, **asdict(self)})
+
+    @property
+    def basis_of_radius(self) -> str:
+        if self.simulated:
+            return "The radius is calibrated on simulations, and is too small for real scans."
+        source = f"{len(self.patients)} patients" if self.patients else "the example pairs"
+        return f"The radius is calibrated on {source}, and includes the error of placing landmarks."
+
+
+def check_replaceable(path: Path) -> None:
+    """Only an earlier calibration is ever written over."""
+    try:
+        if path.exists():
+            Calibration.read(path)
+    except InputError:
+        raise InputError(f"{path}: exists, and is no calibration. Choose a new --output.") from None
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else float(value)

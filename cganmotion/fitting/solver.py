@@ -1,0 +1,190 @@
+"""Finds the pose and the deformation that bring the MR gland's surface onto the boundary.
+
+Tissue at x in the MR is found at R (x + u(x) - centre) + t, where u is linear in coefficients with
+a Gaussian prior. Point-to-plane distances are averaged over patches of the surface, whose errors
+are Gaussian too, so each Gauss-Newton step is one Gaussian process regression.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
+from threadpoolctl import ThreadpoolController
+
+from cganmotion.fitting.boundary import Boundary, middle
+from cganmotion.fitting.prior import PATCHES, PatientMotion, Scales
+from cganmotion.surface import Surface
+
+_STEPS, _TOLERANCE_MM = 14, 0.05
+_STUDENT_DEGREES = 3.0
+_LEAST_NOISE_MM = 0.5
+_FREE_SHIFT_MM = 100.0
+_GAP_REACH = 0.35  # In gland radii.
+# The slack starts at 1, and that guess counts as this many observations.
+_SLACK_OBSERVATIONS = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    rotation: np.ndarray  # (3, 3)
+    translation: np.ndarray
+    coefficients: np.ndarray
+    slack: float  # Multiplies the SDs of the strain, the bumps and the surface error.
+
+    def move(self, offsets: np.ndarray) -> np.ndarray:
+        """For deformed positions, measured from the gland's centre."""
+        return offsets @ self.rotation.T + self.translation
+
+    def surface(self, motion: PatientMotion) -> Surface:
+        deformed = motion.surface.vertices + motion.on_surface.displacement(self.coefficients)
+        return Surface(self.move(deformed - motion.centre), motion.surface.faces)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Estimate):
+    cost: float  # Minus the log of the marginal likelihood, per patch that has points.
+    gaps: np.ndarray  # (patches, 3): the surface errors, from the fitted surface to the boundary.
+    # The last regression, over (rotation, translation, coefficients):
+    variances: np.ndarray
+    design: np.ndarray
+    precision: np.ndarray
+
+    def deformation(self, motion: PatientMotion, points: np.ndarray) -> np.ndarray:
+        return motion.basis(points).displacement(self.coefficients)
+
+    def gaps_near(self, motion: PatientMotion, points: np.ndarray) -> np.ndarray:
+        squares = cdist(points, motion.patch_centres, "sqeuclidean")
+        squares -= squares.min(axis=1, keepdims=True)
+        nearness = np.exp(-squares / (2 * (_GAP_REACH * motion.radius_mm) ** 2))
+        return nearness @ self.gaps / nearness.sum(axis=1, keepdims=True)
+
+    def fitted(self, motion: PatientMotion, points: np.ndarray) -> np.ndarray:
+        """Either outline may be the wrong one, so tissue follows half of what still parts them."""
+        deformed = points - motion.centre + self.deformation(motion, points)
+        return self.move(deformed) + self.gaps_near(motion, points) / 2
+
+    def spread(self, slopes: np.ndarray) -> np.ndarray:
+        """The posterior covariances (points, 3, 3) of `slopes` (points, 3, parameters)."""
+        scaled = slopes * self.variances
+        shared = scaled @ self.design.T
+        return scaled @ slopes.swapaxes(1, 2) - shared @ self.precision @ shared.swapaxes(1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class _Matches:
+    vertices: np.ndarray
+    distances: np.ndarray  # Outwards, along the vertices' normals.
+    weights: np.ndarray  # They sum to the number of points.
+    noise_mm: float
+
+
+# On matrices this small, BLAS's threads cost more than they save.
+one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+
+
+@one_thread
+def register(
+    motion: PatientMotion,
+    boundary: Boundary,
+    scales: Scales,
+    steps: int = _STEPS,
+    start: Estimate | None = None,
+) -> Solution:
+    """The maximum of the posterior, unchecked."""
+    if start is None:
+        shift = middle(boundary.points) - middle(motion.surface.vertices + motion.on_surface.mean)
+        count = motion.modes + len(motion.smooth_variances(scales))
+        start = Estimate(np.eye(3), motion.centre + shift, np.zeros(count), 1.0)
+    for _ in range(steps):
+        solution, change_mm = _step(motion, boundary, scales, start)
+        if change_mm < _TOLERANCE_MM and abs(solution.slack / start.slack - 1) < 0.03:
+            break
+        start = solution
+    return solution
+
+
+def slopes_along(
+    directions: np.ndarray, arms: np.ndarray, of_coefficients: np.ndarray
+) -> np.ndarray:
+    """How far points move along `directions` with the rotation, translation and coefficients."""
+    return np.concatenate([np.cross(arms, directions), directions, of_coefficients], axis=1)
+
+
+def _step(
+    motion: PatientMotion, boundary: Boundary, scales: Scales, now: Estimate
+) -> tuple[Solution, float]:
+    surface = now.surface(motion)
+    normals = surface.normals()
+    matches = _match(surface.vertices, normals, boundary)
+    patches = motion.patch_of_vertex[matches.vertices]
+    error_mm = now.slack * motion.surface_error_mm(scales)
+    squares = matches.distances**2 / (matches.noise_mm**2 + np.mean(error_mm**2))
+    weights = matches.weights * (_STUDENT_DEGREES + 1) / (_STUDENT_DEGREES + squares)
+
+    # Each patch is one observation: the weighted mean of its distances.
+    totals = np.bincount(patches, weights, PATCHES)
+    seen, shares = np.flatnonzero(totals), weights / totals[patches]
+    averaging = sparse.csr_array((shares, (patches, matches.vertices)), (PATCHES, len(normals)))
+    distances = np.bincount(patches, shares * matches.distances, PATCHES)
+    slopes = slopes_along(
+        normals, surface.vertices - now.translation, motion.on_surface.along(normals @ now.rotation)
+    )
+    design = (averaging @ slopes)[seen]
+    # A patch whose points are all far out is trusted less as a whole.
+    error_mm = error_mm[seen] * np.sqrt(np.bincount(patches, matches.weights)[seen] / totals[seen])
+    errors = motion.error_correlation[np.ix_(seen, seen)] * np.outer(error_mm, error_mm)
+
+    fixed = [*np.radians(scales.rotation_deg) ** 2, *[_FREE_SHIFT_MM**2] * 3, *[1.0] * motion.modes]
+    variances = np.concatenate([fixed, now.slack**2 * motion.smooth_variances(scales)])
+    tight, loose = np.split(design * np.sqrt(variances), [len(fixed)], axis=1)
+    with_slack = loose @ loose.T + errors
+    covariance = tight @ tight.T + with_slack + np.diag(matches.noise_mm**2 / totals[seen])
+    precision = np.linalg.inv(covariance)
+    angles = Rotation.from_matrix(now.rotation).as_rotvec()
+    before = np.concatenate([angles, np.zeros(3), now.coefficients])
+    observed = distances[seen] + design @ before
+    dual = precision @ observed
+    after = variances * (design.T @ dual)
+    change = design @ (after - before)
+
+    # MacKay's update towards the slack of greatest marginal likelihood.
+    explained, expected = dual @ with_slack @ dual, (precision * with_slack).sum()
+    slack = (now.slack**2 * explained + _SLACK_OBSERVATIONS) / (expected + _SLACK_OBSERVATIONS)
+    gaps = np.zeros((PATCHES, 3))
+    gaps[seen] = (errors @ dual)[:, None] * (averaging @ normals)[seen]
+    solution = Solution(
+        rotation=Rotation.from_rotvec(after[:3] - angles).as_matrix() @ now.rotation,
+        translation=now.translation + after[3:6],
+        coefficients=after[6:],
+        slack=float(np.sqrt(slack)),
+        cost=float(observed @ dual + np.linalg.slogdet(covariance)[1]) / (2 * len(seen)),
+        gaps=gaps,
+        variances=variances,
+        design=design,
+        precision=precision,
+    )
+    return solution, float(np.abs(change).max())
+
+
+def _match(vertices: np.ndarray, normals: np.ndarray, boundary: Boundary) -> _Matches:
+    """Each point with its nearest vertex and, on a whole boundary, the other way round too."""
+    points = np.flatnonzero(boundary.confidence)
+    nearest = KDTree(vertices, balanced_tree=False).query(boundary.points[points])[1]
+    count = len(points)
+    if boundary.is_whole:
+        back = boundary.tree.query(vertices)[1]
+        uncut = np.flatnonzero(boundary.confidence[back])
+        points, nearest = np.concatenate([points, back[uncut]]), np.concatenate([nearest, uncut])
+    distances = np.vecdot(boundary.points[points] - vertices[nearest], normals[nearest])
+    noise_mm = _LEAST_NOISE_MM
+    if boundary.mask is None:
+        # Only what differs from one point to the next averages out.
+        feet = boundary.points[points[:count]] - (distances[:, None] * normals[nearest])[:count]
+        neighbours = KDTree(feet, balanced_tree=False).query(feet, k=[2])[1][:, 0]
+        steps = np.abs(distances[:count] - distances[neighbours])
+        noise_mm = max(noise_mm, 1.4826 * float(np.median(steps)) / np.sqrt(2))
+    confidence = boundary.confidence[points]
+    return _Matches(nearest, distances, confidence * count / confidence.sum(), noise_mm)

@@ -1,0 +1,21 @@
+"""Fields as a mean and a few modes."""
+
+import numpy as np
+
+
+def principal_modes(fields: np.ndarray, modes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and modes (modes, X, Y, Z, 3) scaled so that their coefficients are N(0, 1)."""
+    from sklearn.decomposition import PCA  # Slow to import, and a fit with no model needs none.
+
+    flat = fields.reshape(len(fields), -1)
+    if len(flat) < 2:
+        return fields[0], np.zeros_like(fields)
+    pca = PCA(min(modes, len(flat) - 1, flat.shape[1]), svd_solver="randomized", random_state=0)
+    with np.errstate(invalid="ignore"):  # Identical fields have no variance to share out.
+        pca.fit(flat)
+    scaled = pca.components_ * np.sqrt(pca.explained_variance_)[:, None]
+    return pca.mean_.reshape(fields.shape[1:]), scaled.reshape(-1, *fields.shape[1:])
+
+
+def combinations(mean: np.ndarray, modes: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    return mean + np.tensordot(coefficients.astype(np.float32), modes, axes=1)
