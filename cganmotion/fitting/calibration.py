@@ -44,8 +44,8 @@ class Calibration:
     """The defaults are from the example pairs, without their bias."""
 
     scales: Scales = Scales()
-    radius: Radius = Radius(1.0, 7.9)
-    detected_radius: Radius = Radius(1.0, 12.0)
+    radius: Radius = Radius(1.0, 8.0)
+    detected_radius: Radius = Radius(1.0, 14.0)
     bias: Bias | None = None
     simulated: bool = False
     patients: tuple[str, ...] = ()  # Those it learnt from, and their MR glands' fingerprints.
