@@ -25,6 +25,7 @@ setup(
     # Each lower bound is the release that the tests were run with.
     install_requires=[
         "absl-py>=2.5",
+        "cattrs>=26.2",
         "defusedxml>=0.7.1",
         "felupe>=12.3",
         "filelock>=4.7",

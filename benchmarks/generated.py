@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from data_tools.contours import POINT_COLUMNS, RAYS
 from data_tools.phantoms.anatomy import Anatomy
-from data_tools.reports import write_csv
+from data_tools.reporting.tables import write_csv
 from data_tools.simulation.loads import simulate
 from data_tools.simulation.model_files import write_displacements, write_model
 from data_tools.simulation.pelvis import build_pelvis
 from data_tools.simulation.settings import SimulationSettings
+from data_tools.ultrasound.contours import POINT_COLUMNS, RAYS
 from data_tools.volumes import write_volume
 
 _DISTINCT = 16
@@ -31,12 +31,12 @@ def write_patients(folder: Path, patients: int, simulations: int) -> None:
             results / f"{index}", result.displacements * signs * rng.uniform(0.5, 1)
         )
     for patient in range(patients):
-        own = folder / f"case{patient}"
+        patient_folder = folder / f"case{patient}"
         mr.array[:] += rng.integers(-2, 3, mr.array.shape, np.int16)
-        write_volume(own / "mr.nii", mr)
-        os.link(results / "model.xml", own / "model.xml")
+        write_volume(patient_folder / "mr.nii", mr)
+        os.link(results / "model.xml", patient_folder / "model.xml")
         for index in range(simulations):
-            os.link(results / f"{index % _DISTINCT}", own / f"sim{index}_U.txt")
+            os.link(results / f"{index % _DISTINCT}", patient_folder / f"sim{index}_U.txt")
 
 
 def write_frames(folder: Path, frames: int, per_patient: int) -> Path:

@@ -5,10 +5,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.cases import from_memory
 from benchmarks.setups import Setup
-from cganmotion.gan import MotionGan
-from data_tools.nn.loop import compiled_step
-from data_tools.reports import markdown_table
+from cganmotion.gan.model import MotionGan
+from data_tools.reporting.tables import markdown_table
 from landmark_net.gan import LandmarkGan
 
 _SHOWN = 10
@@ -21,16 +21,16 @@ def main(model: str, size: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         setup = Setup(size, Path(folder))
-        if model == "motion":
-            step = compiled_step(MotionGan(setup.gan, setup.grids.field_size))
-            batch = setup.motion_batches()(0)
-        else:
-            step = compiled_step(LandmarkGan(setup.landmarks, setup.canvas.size))
-            batch = setup.landmark_batches()(0)
-        step(batch)
+        gan = (
+            MotionGan(setup.gan, setup.grids)
+            if model == "motion"
+            else LandmarkGan(setup.landmarks, setup.canvas)
+        )
+        gan.compile()
+        batches = from_memory(setup.dataset(gan))
+        gan.fit(batches, steps_per_epoch=1, shuffle=False, verbose=0)
         with tf.profiler.experimental.Profile(folder):
-            for _ in range(10 if size == "cpu" else 2):
-                step(batch)
+            gan.fit(batches, steps_per_epoch=10 if size == "cpu" else 2, shuffle=False, verbose=0)
         trace = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
     times: Counter[str] = Counter()
     for plane in trace.planes:

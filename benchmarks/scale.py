@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks.generated import write_frames, write_patients
-from data_tools.files import write_json
-from data_tools.reports import markdown_table
+from data_tools.io.files import write_json
+from data_tools.reporting.tables import markdown_table
 
 SIZES = {"tenth": (14, 480), "full": (143, 4799)}  # Patients of 512 fields, and frames.
 

@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.generated import write_frames, write_patients
-from cganmotion.batches import MotionBatches
 from cganmotion.commands.data import TrainingData
-from cganmotion.ensemble import Ensemble
+from cganmotion.gan.ensemble import Ensemble
+from cganmotion.gan.model import MotionGan
 from cganmotion.settings import GanSettings
 from cganmotion.training import train_cgan
-from data_tools.canvas import Canvas
 from data_tools.commands.flags import parse_flags
-from data_tools.motion_conversion import convert_motion
+from data_tools.motion.conversion import convert_motion
+from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords
-from data_tools.motion_sources import SourceSettings
-from data_tools.ultrasound_conversion import convert_ultrasound
-from data_tools.ultrasound_records import UltrasoundRecords
-from landmark_net.batches import LandmarkBatches
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.conversion import convert_ultrasound
+from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net.commands.train_landmarks import Options
+from landmark_net.gan import LandmarkGan
 from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import LandmarkSettings
 from landmark_net.training import train_landmarks
@@ -52,14 +53,10 @@ class Setup:
             convert_ultrasound(write_frames(self.folder / "frames", 24, 4), folder, self.canvas)
         return UltrasoundRecords(folder)
 
-    def motion_batches(self) -> MotionBatches:
-        records = self.motion_records()
-        size = round(self.grids.fov_mm / (self.gan.image_mm or self.grids.image_mm))
-        return MotionBatches(records, records.patients, range(8), self.gan, size, scale_mm=15.0)
-
-    def landmark_batches(self) -> LandmarkBatches:
-        records = self.ultrasound_records()
-        return LandmarkBatches(records, records.frames(records.patients), self.landmarks)
+    def dataset(self, gan: MotionGan | LandmarkGan) -> Any:
+        if isinstance(gan, MotionGan):
+            return gan.dataset(fields := self.motion_records(), fields.patients)
+        return gan.dataset(frames := self.ultrasound_records(), frames.patients)
 
     def motion_model(self) -> Ensemble:
         settings = replace(self.gan, ensemble=False, folds=1, steps=1, shared_steps=0)

@@ -1,5 +1,6 @@
 """A motion model as one graph, with its randomness as inputs."""
 
+import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,23 +10,23 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from cganmotion.basis import BasisModel
-from cganmotion.convolutions import resize3d, use_form
-from cganmotion.ensemble import Ensemble
+from cganmotion.basis.model import BasisModel
+from cganmotion.gan.ensemble import Ensemble, Sampler
+from cganmotion.gan.layers import Resizing3D
 from cganmotion.model import TrainedModel
-from data_tools.nn import Tensor
-from data_tools.nn.export import export
+from data_tools.training import Tensor
+from data_tools.training.export import export
+from data_tools.training.layers import folded
 
 
-def export_motion(model: TrainedModel, folder: Path) -> None:
+def export_motion(model: TrainedModel, folder: Path | str) -> None:
     """The graph takes a prepared `image` (1, X, Y, Z, 1), and gives `displacement` in mm."""
     if isinstance(model, Ensemble):
         function, weights, extra = _ensemble_graph(model)
     elif isinstance(model, BasisModel):
         function, weights, extra = _basis_graph(model)
     description = {**asdict(model.grids), "synthetic": model.run.synthetic, **extra}
-    with use_form("native"):
-        export(function, weights, folder, description)
+    export(function, weights, Path(folder), description)
 
 
 def _image_spec(model: TrainedModel) -> tf.TensorSpec:
@@ -33,7 +34,7 @@ def _image_spec(model: TrainedModel) -> tf.TensorSpec:
 
 
 def _as_network_sees(image: Tensor, size: int) -> Tensor:
-    x = resize3d(image, size)
+    x = Resizing3D(size)(image)
     centred = x - ops.mean(x)
     return centred / ops.sqrt(ops.mean(centred * centred))
 
@@ -42,9 +43,13 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
     """The caller draws `member` from the priors, and unit Gaussian `noise` for each sample."""
     noise_spec = tf.TensorSpec((None, model.settings.noise_size), name="noise")
     # The members share one architecture, so choosing a member is choosing its weights.
+    members = [
+        Sampler(one.conditioner and folded(one.conditioner)[0], folded(one.generator)[0])
+        for one in model.samplers
+    ]
     stacked = [
         (alike[0], np.stack([weight.numpy() for weight in alike]))
-        for alike in zip(*(sampler.weights for sampler in model.samplers), strict=True)
+        for alike in zip(*(one.weights for one in members), strict=True)
     ]
 
     @tf.function(
@@ -53,7 +58,9 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
     def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
         chosen = [(weight, tf.gather(values, member)) for weight, values in stacked]
         with keras.StatelessScope(chosen):
-            fields = model.samplers[0](noise, _as_network_sees(image, model.image_size))
+            fields = members[0](
+                {"noise": noise, "image": _as_network_sees(image, model.image_size)}
+            )
         return {"displacement": model.scale_mm * fields}
 
     return sample, [], {"priors": model.priors.tolist()}
@@ -61,6 +68,8 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
 
 def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:
     """`noise` is the coefficients: rows of those listed in `model.json`."""
+    model = copy.copy(model)
+    model.network, _ = folded(model.network)
     size, modes = model.grids.field_size, model.coefficients.shape[1]
 
     @tf.function(input_signature=[_image_spec(model), tf.TensorSpec((None, modes), name="noise")])

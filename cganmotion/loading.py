@@ -2,12 +2,17 @@
 
 from pathlib import Path
 
-from cganmotion import basis, ensemble
+from cganmotion.basis.model import BasisModel
+from cganmotion.gan.ensemble import Ensemble
 from cganmotion.model import TrainedModel
-from data_tools.runs import Run
+from cganmotion.runs import BasisRun, GanRun, MotionRun
+from data_tools.training.runs import open_run
 
 
-def load_model(folder: Path | str) -> TrainedModel:
-    run = Run.open(folder, ensemble.KIND, basis.KIND)
+def load_model(path: Path | str) -> TrainedModel:
+    run: MotionRun = open_run(path, GanRun, BasisRun)
     run.announce()
-    return ensemble.Ensemble(run) if run.kind == ensemble.KIND else basis.BasisModel(run)
+    if isinstance(run, GanRun):
+        return Ensemble(run)
+    assert isinstance(run, BasisRun)
+    return BasisModel(run)

@@ -1,18 +1,13 @@
 """What sampling, evaluation and fitting ask of any motion model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from cganmotion.settings import Folds
-from data_tools.errors import InputError, reading
+from cganmotion.runs import MotionRun
 from data_tools.geometry import Volume
-from data_tools.motion_records import MotionGrids, MotionRecords
-from data_tools.runs import RUN_FILE, Run
-from data_tools.splits import fold_split
+from data_tools.motion_records import MotionGrids
 
 CHUNK = 512
 
@@ -38,35 +33,8 @@ class MotionModel(ABC):
 class TrainedModel(MotionModel):
     """A model that comes from a run folder."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        with reading(run.folder / RUN_FILE, "a run description"):
-            self.grids = MotionGrids(**run.model["grids"])
-            self._load()
-
-    @abstractmethod
-    def _load(self) -> None: ...
+    run: MotionRun
 
 
 def chunk_sizes(count: int) -> list[int]:
     return [min(CHUNK, count - start) for start in range(0, count, CHUNK)]
-
-
-def split_of(records: MotionRecords, folds: Folds) -> dict[str, list[str]]:
-    split = fold_split(
-        records.patients, folds.folds, folds.fold, folds.split_seed, folds.validation_patients
-    )
-    trained = {records.image_hashes[name]: name for name in split["train"]}
-    for name in split["validation"] + split["test"]:
-        if twin := trained.get(records.image_hashes[name]):
-            raise InputError(
-                f"{records.folder}: {name} and {twin} have the same MR, so holding one out would "
-                "hold out nothing. Put their simulations in one folder and convert again."
-            )
-    return split
-
-
-def describe_data(records: MotionRecords, training: Sequence[str]) -> dict[str, Any]:
-    """The grids, and a way to recognise a training patient under another name."""
-    hashes = [records.image_hashes[patient] for patient in training]
-    return {"grids": asdict(records.grids), "training_images": hashes}

@@ -11,9 +11,9 @@ from tqdm import tqdm
 from cganmotion.model import TrainedModel
 from cganmotion.settings import SampleSettings
 from data_tools.errors import InputError
-from data_tools.files import atomic_file, atomic_folder
 from data_tools.geometry import Volume, warp
-from data_tools.synthetic import mark_synthetic
+from data_tools.io.files import atomic_file, atomic_folder
+from data_tools.io.synthetic import mark_synthetic
 from data_tools.volumes import read_volume, write_volume
 
 
@@ -35,8 +35,11 @@ class _Moments:
         return {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
 
 
-def write_samples(model: TrainedModel, path: Path, output: Path, settings: SampleSettings) -> None:
+def write_samples(
+    model: TrainedModel, path: Path | str, output: Path | str, settings: SampleSettings
+) -> None:
     """`output` is a folder of NIfTI files, or one `.h5` file."""
+    path, output = Path(path), Path(output)
     mr = read_volume(path)
     image = model.grids.prepare(mr, settings.centre_mm, path)
     grid, moments = model.grids.field_grid(image.grid.centre), _Moments()

@@ -1,9 +1,10 @@
 """Settings of the motion models. Defaults are the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from data_tools.motion_records import MotionGrids
 from data_tools.settings import (
     Settings,
     SweepGeometry,
@@ -27,7 +28,7 @@ class Folds(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Augmentation(Settings):
     shift_mm: float = setting(5.0, "Largest random shift along each axis.", within=(0, 50))
-    rotation_deg: float = setting(5.0, "Largest random turn about each axis.", within=(0, 45))
+    rotation_deg: float = setting(5.0, "Largest random rotation about each axis.", within=(0, 45))
     stretch: float = setting(0.05, "Largest random change of each length.", within=(0, 0.5))
 
 
@@ -76,6 +77,10 @@ class GanSettings(Augmentation, Folds):
     )
     precision: str = precision_setting()
     seed: int = seed_setting()
+
+    def image_size(self, grids: MotionGrids) -> int:
+        """The side of the MR as the conditioner sees it."""
+        return replace(grids, image_mm=self.image_mm or grids.image_mm).image_size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,122 +1,142 @@
 """Trains the ensemble into a run folder, one member at a time."""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
 
-from cganmotion import groups
-from cganmotion.batches import MotionBatches
-from cganmotion.ensemble import KIND, members_of
-from cganmotion.figures import conditioner_figure, samples_figure
-from cganmotion.gan import MotionGan
-from cganmotion.model import describe_data, split_of
+from cganmotion.evaluation.curves import motion_report
+from cganmotion.evaluation.figures import conditioner_figure
+from cganmotion.gan import groups
+from cganmotion.gan.layers import network_image
+from cganmotion.gan.model import MotionGan
+from cganmotion.runs import GanRun, split_of
 from cganmotion.settings import GanSettings
-from data_tools.checkpoints import CHECKPOINT, restore, saved_step
-from data_tools.errors import InputError
 from data_tools.motion_records import MotionRecords
-from data_tools.nn import loop
-from data_tools.runs import Run
 from data_tools.settings import Execution
+from data_tools.training.callbacks import Report
+from data_tools.training.checkpoints import CHECKPOINT, load_weights
+from data_tools.training.devices import strategy_for
+from data_tools.training.jobs import Job, copy_weights
 
 log = logging.getLogger(__name__)
 
 SHARED = "shared"
-_REPORT_EVERY = 500
+_EVERY_GROUP = list(range(groups.GROUPS))
 
 
-def start_run(records: MotionRecords, folder: Path, settings: GanSettings) -> Run:
+def start_run(
+    records: MotionRecords,
+    folder: Path | str,
+    settings: GanSettings,
+    init_from: Path | str | None = None,
+) -> GanRun:
     """Fixes the split, the scale and the members, from training patients alone."""
     split = split_of(records, settings)
     labels = np.concatenate([records.groups[patient] for patient in split["train"]])
-    members = [groups.Member(0, list(range(groups.GROUPS)), len(labels))]
+    members = [groups.Member(0, _EVERY_GROUP, len(labels))]
     if settings.ensemble:
         members = groups.partition(labels, smallest=settings.batch_size)
-    seen = replace(records.grids, image_mm=settings.image_mm or records.grids.image_mm)
-    model = {
-        **describe_data(records, split["train"]),
-        "image_size": seen.image_size,
-        "scale_mm": max(records.peaks_mm[patient] for patient in split["train"]),
-        "members": [asdict(member) for member in members],
-    }
-    if not model["scale_mm"]:
-        raise InputError(f"{records.folder}: every training field is zero.")
-    return Run.start(folder, KIND, settings, records, split, model, extendable=True)
+    scale_mm, source = records.scale_mm(split["train"]), None
+    if init_from:
+        source = GanRun.open(init_from)
+        source.require_grids(records)
+        _inherit(MotionGan(settings, records.grids), source)
+        # G's output means what it meant there, unless these fields would not fit its tanh.
+        scale_mm = max(scale_mm, source.scale_mm)
+    return GanRun.start(
+        folder,
+        records,
+        source,
+        settings=settings,
+        split=split,
+        grids=records.grids,
+        training_images=[records.image_hashes[patient] for patient in split["train"]],
+        scale_mm=scale_mm,
+        members=members,
+    )
 
 
 def train_cgan(
     records: MotionRecords,
-    folder: Path,
+    folder: Path | str,
     settings: GanSettings,
     execution: Execution = Execution(),
     member: int | None = None,
-) -> Run:
-    """Trains or resumes every member, or the one given."""
-    run = start_run(records, folder, settings)
-    members = members_of(run)
+    *,
+    init_from: Path | str | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> GanRun:
+    """Trains or resumes every member, or the one given. `callbacks` join each member's `fit`."""
+    run = start_run(records, folder, settings, init_from)
     if settings.ensemble:
         labels = np.concatenate([records.groups[patient] for patient in run.split["train"]])
-        log.info(groups.describe(members, labels))
-    chosen = [one for one in members if member in (None, one.index)]
+        log.info(groups.describe(run.members, labels))
+    chosen = [one for one in run.members if member in (None, one.index)]
     if not chosen:
         log.warning("This run has no member %d, so there is nothing to train.", member)
-    for one in chosen:
-        train_member(run, records, one, execution)
+        return run
+    jobs = [(Job(run, SHARED, settings.shared_steps, execution, callbacks), _EVERY_GROUP)]
+    jobs += [(Job(run, m.name, settings.steps, execution, callbacks), m.groups) for m in chosen]
+    for index, (job, its_groups) in enumerate(jobs):
+        later_steps = sum(later.steps_left for later, _ in jobs[index + 1 :])
+        _train(run, records, replace(job, later_steps=later_steps), its_groups)
     return run
 
 
-def train_shared(run: Run, records: MotionRecords, execution: Execution) -> None:
+def train_shared(run: GanRun, records: MotionRecords, execution: Execution) -> None:
     """Beyond the paper: one GAN on every group, which the members then start from."""
-    everything = list(range(groups.GROUPS))
-    _train(run, records, SHARED, everything, run.settings["shared_steps"], execution)
+    _train(run, records, Job(run, SHARED, run.settings.shared_steps, execution), _EVERY_GROUP)
 
 
 def train_member(
-    run: Run, records: MotionRecords, member: groups.Member, execution: Execution
+    run: GanRun, records: MotionRecords, member: groups.Member, execution: Execution
 ) -> None:
-    train_shared(run, records, execution)
-    _train(run, records, member.name, member.groups, run.settings["steps"], execution)
+    """After `train_shared`."""
+    _train(run, records, Job(run, member.name, run.settings.steps, execution), member.groups)
 
 
-def _train(
-    run: Run, records: MotionRecords, name: str, own: list[int], steps: int, execution: Execution
-) -> None:
-    if saved_step(run.folder / name / CHECKPOINT) >= steps:
+def _train(run: GanRun, records: MotionRecords, job: Job, its_groups: list[int]) -> None:
+    if not job.steps_left:
         return
-    settings = run.settings_as(GanSettings)
-    batches = MotionBatches(
-        records, run.split["train"], own, settings, run.model["image_size"], run.model["scale_mm"]
-    )
-    with loop.strategy_for(execution, settings.batch_size).scope():
-        gan = MotionGan(settings, records.grids.field_size, batches.stream)
-    if settings.shared_steps and name != SHARED:
-        restore(run.folder / SHARED / CHECKPOINT, gan.state())
-    loop.train(
+    with strategy_for(job.execution, run.settings.batch_size).scope():
+        gan = MotionGan(run.settings, run.grids, groups=its_groups)
+    gan.scale_mm.assign(run.scale_mm)
+    model = gan.motion_model()
+
+    def start() -> None:
+        if run.settings.shared_steps and job.name != SHARED:
+            load_weights(gan, run.folder / SHARED / CHECKPOINT)
+            gan.step.assign(0)
+        elif run.inherited:
+            _inherit(gan, GanRun.open(run.inherited.folder))
+
+    def report(_: int) -> Report:
+        curves = motion_report(model, records, run.split, its_groups)
+        image = network_image(records.image(run.split["train"][0]).array, model.image_size)
+        for features in gan.sampler.condition(image[None])[:1]:
+            curves["conditioner"] = conditioner_figure(image[..., 0], np.asarray(features[0], "f"))
+        return curves
+
+    job.fit(
         gan,
-        batches,
-        lambda _: _report(gan, batches),
-        folder=run.folder / name,
-        steps=steps,
-        execution=execution,
-        description=run.describe(),
-        report_every=_REPORT_EVERY,
+        lambda: gan.dataset(records, run.split["train"]),
+        report,
+        start=start,
+        inference=gan.sampler,
     )
 
 
-def _report(gan: MotionGan, batches: MotionBatches) -> loop.Report:
-    """The same noise and the same training patient each time, so that reports compare."""
-    records, patient = batches.records, batches.examples[0][0]
-    sampler, image = gan.average or gan.sampler, batches.image(patient)[None]
-    noise = np.random.default_rng(0).standard_normal((16, gan.settings.noise_size), np.float32)
-    fields = batches.scale_mm * sampler(noise, image).numpy()
-    real = records.fields(patient, [i for name, i in batches.examples if name == patient][:64])
-    report: loop.Report = {
-        "diversity_mm/generated": float(np.sqrt(fields.var(axis=0).sum(axis=-1).mean())),
-        "diversity_mm/simulated": float(np.sqrt(real.var(axis=0).sum(axis=-1).mean())),
-        "fields": samples_figure(records, {patient: (real[0], fields[:3])}),
-    }
-    if sampler.conditioner:
-        features = np.asarray(sampler.conditioner.features(image), np.float32)
-        report["conditioner"] = conditioner_figure(image[0, ..., 0], features[0])
-    return report
+def _inherit(gan: MotionGan, source: GanRun) -> None:
+    """From the source's member that has most groups in common. Optimizers start afresh."""
+    member = max(source.members, key=lambda one: (len({*one.groups} & {*gan.groups}), one.size))
+    source.trained_model(member.name, source.settings.steps)
+    trained = MotionGan(source.settings, source.grids)
+    trained.compile()
+    load_weights(trained, source.folder / member.name / CHECKPOINT)
+    networks = trained.networks | trained.sampler.networks
+    for name, network in [*gan.networks.items(), *gan.sampler.networks.items()]:
+        copy_weights(networks[name], network, source.folder)

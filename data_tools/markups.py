@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from data_tools.errors import InputError, Problems, check_bytes, reading
-from data_tools.files import read_json, write_json
 from data_tools.geometry import LPS_SIGNS
-from data_tools.tables import read_table
+from data_tools.io.files import read_json, write_json
+from data_tools.io.tables import read_table
 
 MARKUPS_SUFFIXES = (".json", ".fcsv")
 _SIGNS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_SIGNS, "1": LPS_SIGNS}
@@ -35,8 +35,9 @@ class Markups:
     points: np.ndarray  # (points, 3) in RAS mm
 
 
-def read_markups(path: Path) -> Markups:
+def read_markups(path: Path | str) -> Markups:
     """The placed points, read in the frame that the file declares."""
+    path = Path(path)
     with reading(path, "Slicer markups"):
         readers = {".json": _read_json, ".fcsv": _read_fcsv}
         placed = readers.get(path.suffix.lower(), _read_table)(path)
@@ -48,7 +49,8 @@ def read_markups(path: Path) -> Markups:
     return markups
 
 
-def write_markups(path: Path, markups: Markups, descriptions: Sequence[str]) -> None:
+def write_markups(path: Path | str, markups: Markups, descriptions: Sequence[str]) -> None:
+    path = Path(path)
     points = [
         {"label": label, "description": description, "position": (point * LPS_SIGNS).tolist()}
         for label, point, description in zip(

@@ -1,4 +1,4 @@
-"""Motion records: a shard a patient, holding the MR once and then one field a simulation."""
+"""Motion records: one shard per patient, holding the MR once and then one field a simulation."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
-from data_tools.records import Records, Shard
+from data_tools.io.records import Records, Shard
 from data_tools.settings import Settings, setting
 
 
@@ -106,6 +106,15 @@ class MotionRecords(Records):
 
     def count(self, patient: str) -> int:
         return len(self.groups[patient])
+
+    def simulations_in(self, patient: str, groups: Sequence[int]) -> list[int]:
+        return np.flatnonzero(np.isin(self.groups[patient], groups)).tolist()
+
+    def scale_mm(self, patients: Sequence[str]) -> float:
+        """The largest component of any of their fields."""
+        if not (peak := max(self.peaks_mm[patient] for patient in patients)):
+            raise InputError(f"{self.folder}: every training field is zero.")
+        return peak
 
     def image(self, patient: str) -> Volume:
         grid = self.grids.image_grid(self.centres[patient])

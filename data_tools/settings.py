@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from pathlib import Path
+from typing import Any, get_origin
+
+import numpy as np
 
 from data_tools.errors import InputError
 
@@ -32,6 +35,12 @@ class Settings:
             value = getattr(self, item.name)
             if value is None:
                 continue
+            # In Python, a string serves for a path, and one value for a tuple.
+            if isinstance(value, str) and item.type in (Path, Path | None):
+                value = Path(value)
+            elif get_origin(item.type) is tuple and not isinstance(value, tuple):
+                value = tuple(value) if np.ndim(value) else (value,)
+            object.__setattr__(self, item.name, value)
             choices, within = item.metadata["choices"], item.metadata["within"]
             for one in value if isinstance(value, tuple) else [value]:
                 if isinstance(one, float) and not math.isfinite(one):
@@ -52,6 +61,10 @@ class Execution(Settings):
     xla: str = setting(
         "auto", "Compile the step with XLA; auto does on one GPU.", choices=("auto", "on", "off")
     )
+
+
+def init_from_setting() -> Any:
+    return setting(None, "A run whose weights this one starts from. Its patients count as seen.")
 
 
 def precision_setting() -> Any:

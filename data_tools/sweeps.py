@@ -7,15 +7,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 from nibabel.orientations import aff2axcodes, io_orientation
+from numpy.typing import ArrayLike
 from PIL import Image, ImageSequence
 from pydicom.misc import is_dicom
 
 from data_tools.errors import InputError, check_shape, reading
-from data_tools.files import visible
 from data_tools.geometry import Grid, Volume
+from data_tools.io.files import visible
+from data_tools.io.tables import Row
+from data_tools.io.ultrasound_dicom import read_ultrasound_dicom
 from data_tools.settings import SweepGeometry
-from data_tools.tables import Row
-from data_tools.ultrasound_dicom import read_ultrasound_dicom
 from data_tools.volumes import VOLUME_SUFFIXES, has_suffix, label_values, read_stored
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
@@ -28,18 +29,21 @@ class Sweep:
     """Frames as stored: x is the column, y the row, and (0, 0) the centre of the first pixel."""
 
     frames: np.ndarray  # (frames, rows, columns)
-    spacing: np.ndarray  # mm along x and y
+    spacing: np.ndarray  # mm along x and y; one number serves for both.
     grid: Grid | None = None  # From (x, y, frame) to RAS mm, if the file says.
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spacing", np.broadcast_to(np.array(self.spacing, float), 2))
+
     @property
-    def turn(self) -> np.ndarray:
+    def to_screen(self) -> np.ndarray:
         """The flip or swap of (x, y) that shows the front at the top and the left on the right."""
         if self.grid is None:
             return np.eye(2)
-        turn = np.zeros((2, 2))
+        matrix = np.zeros((2, 2))
         for stored, (axis, sign) in enumerate(io_orientation(self.grid.affine)[:2]):
-            turn[int(axis), stored] = -sign
-        return turn
+            matrix[int(axis), stored] = -sign
+        return matrix
 
     def volume(self) -> Volume:
         if self.grid is None:
@@ -61,11 +65,12 @@ def row_spacing(row: Row) -> tuple[float, ...] | None:
     return (row.number(column),) if column else None
 
 
-def read_sweep(path: Path, spacing_mm: tuple[float, ...] | None = None) -> Sweep:
+def read_sweep(path: Path | str, spacing_mm: ArrayLike | None = None) -> Sweep:
     """`spacing_mm`, one value or (x, y), is for files that do not state their own."""
+    path = Path(path)
     frames, spacing, grid = _read(path)
-    if spacing_mm:
-        if len(spacing_mm) > 2:
+    if spacing_mm is not None and np.size(spacing_mm):
+        if np.size(spacing_mm) > 2:
             raise InputError("The spacing must be one value, or two for x and y.")
         given = np.broadcast_to(np.array(spacing_mm, float), 2)
         if spacing is not None and not np.allclose(given, spacing, rtol=0.01):
@@ -85,12 +90,13 @@ def read_sweep(path: Path, spacing_mm: tuple[float, ...] | None = None) -> Sweep
     return Sweep(frames, spacing, grid)
 
 
-def read_stack(path: Path, geometry: SweepGeometry) -> Sweep:
+def read_stack(path: Path | str, geometry: SweepGeometry) -> Sweep:
     """A sweep, or a folder of its frames in the order of their names, given a place in space.
 
     Frames with no geometry of their own are taken as parallel axial slices, front at the top,
     each `frame_step_mm` nearer the head than the last.
     """
+    path = Path(path)
     files = [one for one in visible(path) if is_sweep(one)] if path.is_dir() else [path]
     parts = [read_sweep(one, geometry.spacing_mm) for one in files]
     if len(parts) == 1 and parts[0].grid:

@@ -9,15 +9,16 @@ import numpy as np
 import SimpleITK as sitk
 from nibabel.affines import from_matvec
 
-from data_tools.dicom_series import read_dicom_series
 from data_tools.errors import InputError, check_shape, reading
-from data_tools.files import atomic_file, visible
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
+from data_tools.io.dicom_series import read_dicom_series
+from data_tools.io.files import atomic_file, visible
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
 _DISPLACEMENT_INTENT = 1006
-_MOST_LABELS = 16
+# More whole values than this, up to at least a percentage's, are a soft edge.
+_MOST_LABELS, _LEAST_SOFT_PEAK = 16, 100
 _MM_PER_UNIT = {"unknown": 1.0, "mm": 1.0, "meter": 1000.0, "micron": 0.001}
 
 
@@ -78,15 +79,19 @@ def read_channels(path: Path) -> list[Volume]:
     return [Volume(channel, stack.grid) for channel in channels]
 
 
-def read_volume(path: Path) -> Volume:
+def read_volume(path: Path | str) -> Volume:
     """A scalar 3D image, in the axis order in which it was stored."""
+    path = Path(path)
     return _placed(path, *read_stored(path))
 
 
 def label_values(array: np.ndarray) -> np.ndarray:
-    """Whole labels. Fractions or many values are a soft mask, which is cut at half its peak."""
-    values = np.unique(array[array > 0])
-    if len(values) > _MOST_LABELS or (values % 1).any():
+    """Whole labels, or a soft mask cut halfway up to its lowest plateau, or else to its peak."""
+    values, counts = np.unique(array[array > 0], return_counts=True)
+    if (values % 1).any():
+        plateaus = values[(values % 1 == 0) & (counts > 0.02 * counts.sum())]
+        return (array > [*plateaus, values[-1]][0] / 2).astype(np.int32)
+    if len(values) > _MOST_LABELS and values[-1] >= _LEAST_SOFT_PEAK:
         return (array > values[-1] / 2).astype(np.int32)
     return array.astype(np.int32)
 
@@ -99,7 +104,8 @@ def as_mask(path: Path, labels: Volume) -> Volume:
     return Volume(mask, labels.grid)
 
 
-def read_mask(path: Path) -> Volume:
+def read_mask(path: Path | str) -> Volume:
+    path = Path(path)
     return as_mask(path, read_volume(path))
 
 
@@ -121,8 +127,9 @@ def is_field(path: Path) -> bool:
     return len(shape) > 3 and shape[-1] == 3
 
 
-def read_field(path: Path, vector_frame: str | None = None) -> Volume:
+def read_field(path: Path | str, vector_frame: str | None = None) -> Volume:
     """Intent 1006 means RAS vectors. Any other file needs its `vector_frame` stated."""
+    path = Path(path)
     with reading(path, "a NIfTI field"):
         array, affine = _read_nifti(path)
         if array.shape[3:] not in ((1, 3), (3,)):
@@ -140,8 +147,9 @@ def read_field(path: Path, vector_frame: str | None = None) -> Volume:
         return _placed(path, vectors.astype(np.float32), affine)
 
 
-def write_volume(path: Path, volume: Volume) -> None:
+def write_volume(path: Path | str, volume: Volume) -> None:
     """NIfTI. A field becomes (X, Y, Z, 1, 3) with intent 1006."""
+    path = Path(path)
     vectors = volume.array.ndim == 4
     array = volume.array[:, :, :, None].astype(np.float32) if vectors else volume.array
     image = nib.Nifti1Image(array, volume.grid.affine)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_tools.contours import LANDMARKS
+from data_tools.ultrasound.contours import LANDMARKS
 
 
 def find_peaks(probabilities: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -18,11 +18,11 @@ def find_peaks(probabilities: np.ndarray, sigma: float) -> tuple[np.ndarray, np.
     near_y, near_x = y[:, None] + dy, x[:, None] + dx
     within = (near_y >= 0) & (near_y < rows) & (near_x >= 0) & (near_x < columns)
     near_y, near_x = near_y.clip(0, rows - 1), near_x.clip(0, columns - 1)
-    own = probabilities[near_y, near_x, classes[:, None]].astype(float) + 1e-30
+    of_class = probabilities[near_y, near_x, classes[:, None]].astype(float) + 1e-30
     # Against the background alone, a class is its own Gaussian even where it overlaps another.
-    gaussians = own / (own + probabilities[near_y, near_x, LANDMARKS])
+    gaussians = of_class / (of_class + probabilities[near_y, near_x, LANDMARKS])
     terms = np.column_stack([dx, dy, -(dx**2 + dy**2) / 2, np.ones_like(dx)])
-    weights = within * own / own.max(axis=1, keepdims=True)
+    weights = within * of_class / of_class.max(axis=1, keepdims=True)
     solver = np.linalg.pinv(weights[..., None] * terms)
     fitted = np.einsum("kpn,kn->kp", solver, weights * np.log(gaussians))
     offsets = fitted[:, :2] / np.maximum(fitted[:, 2:3], 1e-9)

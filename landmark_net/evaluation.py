@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from data_tools.contours import LANDMARKS
 from data_tools.errors import InputError
-from data_tools.figures import save_figure
-from data_tools.files import atomic_folder, write_json
-from data_tools.reports import markdown_table, write_csv
-from data_tools.synthetic import NOTICE
-from data_tools.ultrasound_records import Frame, UltrasoundRecords
+from data_tools.io.files import atomic_folder, write_json
+from data_tools.io.synthetic import NOTICE
+from data_tools.reporting.figures import save_figure
+from data_tools.reporting.tables import markdown_table, write_csv
+from data_tools.ultrasound.contours import LANDMARKS
+from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net import metrics
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.inference import LandmarkDetector
@@ -57,23 +57,20 @@ def held_out(
 ) -> list[Frame]:
     """The first run's `part`; or, of other records, every patient that it has not seen."""
     first = detectors[0].run
-    unseen = [
-        p for p in records.patients if p not in first.split["train"] + first.split["validation"]
-    ]
+    unseen = [p for p in records.patients if p not in first.known_patients()[0]]
     patients = unseen if part == "test" else [p for p in first.split[part] if p in records.patients]
     frames = records.frames(patients)
     for detector in detectors:
         run = detector.run
-        if detector.canvas != records.canvas:
-            raise InputError(f"{records.folder}: has {records.canvas}, not {detector.canvas}.")
-        seen = run.split["train"] + (run.split["validation"] if part == "test" else [])
-        if overlap := sorted(set(seen) & set(patients)):
+        run.require_canvas(records)
+        used, hashes = run.known_patients() if part == "test" else (tuple(run.split["train"]), ())
+        if overlap := sorted(set(used) & set(patients)):
             raise InputError(
                 f"{run.folder}: has seen {overlap[0]}, whom {first.folder} holds out. "
                 "Runs in one table must share a split."
             )
-        hashes = set(run.model["seen_frames"] if part == "test" else ())
-        frames = [frame for frame in frames if frame.pixel_hash not in hashes]
+        known = set(hashes)
+        frames = [frame for frame in frames if frame.pixel_hash not in known]
     if copies := len(records.frames(patients)) - len(frames):
         log.warning("Left out %d frames that are copies of frames seen in training.", copies)
     if not frames:
@@ -85,13 +82,13 @@ def evaluate(
     detectors: Sequence[LandmarkDetector],
     records: UltrasoundRecords,
     frames: Sequence[Frame],
-    output: Path,
+    output: Path | str,
 ) -> str:
     """Writes the report and returns its table."""
     spacing, named = records.canvas.spacing_mm, _by_label(detectors)
     synthetic = any(detector.run.synthetic for detector in detectors)
-    with atomic_folder(output, replaces="landmark evaluation") as partial:
-        mean_shape = np.tile(detectors[0].run.model["mean_shape"], (len(frames), 1, 1))
+    with atomic_folder(Path(output), replaces="landmark evaluation") as partial:
+        mean_shape = np.tile(detectors[0].run.mean_shape, (len(frames), 1, 1))
         columns = {"Mean shape": Column.of(mean_shape, frames, spacing)}
         for label, detector in named.items():
             each = (detector.maps(records.pixels(frame)) for frame in tqdm(frames, label))
@@ -105,16 +102,18 @@ def evaluate(
         write_json(partial / "metrics.json", {**content, "models": summaries})
         write_csv(partial / "frames.csv", _rows(columns, frames, synthetic))
         overlays = _worst_first(named, columns, records, frames)
-        figure = overlay_figure(overlays, len(named) if len(named) > 1 else 4, NOTICE * synthetic)
+        figure = overlay_figure(
+            overlays, len(named) if len(named) > 1 else 4, NOTICE if synthetic else ""
+        )
         save_figure(figure, partial / "overlays.png")
         text = f"Errors in mm on {len(frames)} frames of {len(patients)} held-out patients.\n\n"
-        text += _table(summaries) + f"\n\n{NOTICE}" * synthetic
+        text += _table(summaries) + (f"\n\n{NOTICE}" if synthetic else "")
         (partial / "table.md").write_text(text + "\n", encoding="utf-8")
     return text
 
 
 def _by_label(detectors: Sequence[LandmarkDetector]) -> dict[str, LandmarkDetector]:
-    labels = [VARIANTS[detector.settings.variant] for detector in detectors]
+    labels = [VARIANTS[detector.run.settings.variant] for detector in detectors]
     if len(set(labels)) < len(labels):
         labels = [f"{i}: {one.run.folder.resolve().name}" for i, one in enumerate(detectors, 1)]
     return dict(zip(labels, detectors, strict=True))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_tools.contours import closed_spline
-from data_tools.figures import panels
+from data_tools.reporting.figures import panels
+from data_tools.ultrasound.contours import closed_spline
 from landmark_net.networks import CLASSES
 
 

@@ -1,5 +1,7 @@
 """The three variants, and the step that alternates between D and S."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import keras
@@ -7,80 +9,160 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from data_tools.nn import Tensor
-from data_tools.nn.updates import Trainer, named_weights, precision
+from data_tools.errors import InputError
+from data_tools.sweeps import Sweep
+from data_tools.training import Tensor
+from data_tools.training.layers import precision, seeded, serializable
+from data_tools.training.trainer import Logs, Trainer
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net import losses
-from landmark_net.networks import CLASSES, Detector, Discriminator
+from landmark_net.dataset import landmark_dataset
+from landmark_net.inference import Detection, FrameDetector, probabilities
+from landmark_net.networks import CLASSES, build_detector, build_discriminator
+from landmark_net.runs import split_of
 from landmark_net.settings import LandmarkSettings
+from landmark_net.targets import contour_targets, landmark_targets
 
-BEST = "best/"
+Loss = Callable[..., Tensor]
 
 
+@serializable
 class LandmarkGan(Trainer):
-    def __init__(self, settings: LandmarkSettings, size: int) -> None:
-        super().__init__(settings.precision, settings.seed)
-        self.settings = settings
-        with precision(settings.precision):
-            self.detector = Detector(settings)
-            adversarial = settings.variant == "adversarial"
-            self.discriminator = Discriminator(settings, size) if adversarial else None
-        self.register(self.detector, self._adam(settings.learning_rate, 0.9))
-        if self.discriminator:
-            self.register(self.discriminator, self._adam(settings.discriminator_rate, 0.5))
-        # The best weights so far travel in the same checkpoint, so the two never disagree.
-        self.best = Detector(settings)
-        self.best_error_mm = keras.Variable(np.finfo("float32").max, trainable=False)
-        self.best_peak = keras.Variable(0.0, trainable=False)
+    """Networks that are not given are the paper's. Theirs must take and give what those do."""
 
-    def train_step(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """`batch` has `image`, `landmarks` and, except for the baseline, `contour`."""
-        settings, image = self.settings, batch["image"]
+    def __init__(
+        self,
+        settings: LandmarkSettings,
+        canvas: Canvas,
+        *,
+        detector: keras.Model | None = None,
+        discriminator: keras.Model | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__([settings.seed], **kwargs)
+        self.settings, self.canvas = settings, canvas
+        rng = np.random.default_rng(self.seed)
+        with precision(settings.precision):
+            self.detector = detector or seeded(build_detector(settings, canvas.size), rng)
+            self.discriminator = discriminator
+            if settings.variant == "adversarial" and discriminator is None:
+                self.discriminator = seeded(build_discriminator(settings, canvas.size), rng)
+        self.frame_detector = FrameDetector(self.detector, canvas, settings.sigma_mm)
+
+    @property
+    def networks(self) -> dict[str, keras.Model]:
+        adversary = {"discriminator": self.discriminator} if self.discriminator else {}
+        return {"detector": self.detector} | adversary
+
+    def compile(
+        self,
+        detector_optimizer: keras.Optimizer | str | None = None,
+        discriminator_optimizer: keras.Optimizer | str | None = None,
+        landmark_loss: Loss | None = None,
+        contour_loss: Loss | None = None,
+        discriminator_loss: Loss | None = None,
+        adversarial_loss: Loss | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """What is not given is the paper's. `losses` shows what each loss is called with."""
+        given = {name: value for name, value in locals().items() if name.endswith(("zer", "loss"))}
+        self.landmark_loss = landmark_loss or losses.landmark_loss
+        self.contour_loss = contour_loss or losses.contour_loss
+        self.discriminator_loss = discriminator_loss or losses.discriminator_loss
+        self.adversarial_loss = adversarial_loss or losses.adversarial_loss
+        settings = self.settings
+        optimizers = {
+            "detector": detector_optimizer or self._adam(settings.learning_rate, 0.9),
+            "discriminator": discriminator_optimizer
+            or self._adam(settings.discriminator_rate, 0.5),
+        }
+        logs = ["loss/landmarks"] + ([] if settings.variant == "baseline" else ["loss/contour"])
+        logs += ["loss/discriminator", "loss/adversarial"] if self.discriminator else []
+        self.compile_networks(optimizers, logs, given, **kwargs)
+
+    def dataset(
+        self, records: UltrasoundRecords, patients: Sequence[str] | None = None
+    ) -> tf.data.Dataset:
+        """Endless batches from the current step on; by default, of the training patients."""
+        if records.canvas != self.canvas:
+            raise InputError(f"{records.folder}: has {records.canvas}, not {self.canvas}.")
+        if self.settings.sigma_mm < 0.5 * self.canvas.spacing_mm:
+            raise InputError(f"--sigma_mm={self.settings.sigma_mm}: is under half a pixel.")
+        patients = split_of(records, self.settings)["train"] if patients is None else patients
+        return landmark_dataset(
+            records, records.frames(patients), self.settings, int(self.step.numpy())
+        )
+
+    def detect(self, sweep: Sweep, frame: int = 0) -> Detection:
+        """With the current weights."""
+        return self.frame_detector.detect(sweep, frame)
+
+    def call(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        """From images, or a batch that has them, to maps: seven classes, then any contour."""
+        return probabilities(self.detector(inputs["image"] if isinstance(inputs, dict) else inputs))
+
+    def run_step(self, batch: dict[str, Tensor], seed: Tensor, training: bool) -> Logs:
+        """`batch` has `image`, `points` and, except for the baseline, `outline`."""
+        settings, image, size = self.settings, batch["image"], self.canvas.size
+        sigma, multitask = (
+            settings.sigma_mm / self.canvas.spacing_mm,
+            settings.variant != "baseline",
+        )
+        classes = landmark_targets(batch["points"], size, sigma)
+        contour = contour_targets(batch["outline"], size, sigma) if multitask else None
         with tf.GradientTape() as tape:
-            # With classes first, a CPU takes their softmax along whole rows at once.
-            logits = ops.moveaxis(self.detector(image, training=True), -1, 1)
-            if settings.variant != "baseline":
-                logits, contour_logits = ops.split(logits, [CLASSES], axis=1)
-                contour_logits = ops.reshape(contour_logits, image.shape)
-            results = {"loss/landmarks": losses.landmark_loss(batch["landmarks"], logits)}
-            total = results["loss/landmarks"]
-            if settings.variant != "baseline":
-                results["loss/contour"] = losses.contour_loss(batch["contour"], contour_logits)
-                total += settings.contour_weight * results["loss/contour"]
+            logits = self.detector(image, training=training)
+            if multitask:
+                # Split with the classes first, the order that the loss takes them in anyway.
+                parts = ops.split(ops.moveaxis(logits, -1, 1), [CLASSES], axis=1)
+                logits, contour_logits = (
+                    ops.moveaxis(parts[0], 1, -1),
+                    ops.reshape(parts[1], (-1, size, size, 1)),
+                )
+            logs = {"loss/landmarks": (loss := self.landmark_loss(classes, logits))}
+            if multitask:
+                logs["loss/contour"] = self.contour_loss(contour, contour_logits)
+                loss += settings.contour_weight * logs["loss/contour"]
             if self.discriminator:
-                contour = ops.sigmoid(contour_logits)
+                predicted = ops.sigmoid(contour_logits)
                 with tape.stop_recording():
-                    results |= self.update_discriminator(image, batch["contour"], contour)
-                verdict = self.discriminator(image, contour, training=True)
-                results["loss/adversarial"] = losses.adversarial_loss(verdict)
-                total += self.adversarial_weight() * results["loss/adversarial"]  # Eq. 5
-        self.descend(self.detector, total, tape)
-        return results
+                    logs |= self._discriminator_step(image, contour, predicted, training)
+                fake_logits = self.discriminator([image, predicted], training=training)
+                logs["loss/adversarial"] = self.adversarial_loss(fake_logits)
+                loss += self.adversarial_weight() * logs["loss/adversarial"]  # Eq. 5
+        return logs | (self.apply_gradients("detector", loss, tape) if training else {})
 
     def adversarial_weight(self) -> Tensor:
         """At full weight from the start, D's gradient can drown the landmarks' in a short run."""
         ramp = self.settings.adversarial_ramp * self.settings.steps
-        step = ops.cast(self.optimizers["detector"].iterations, "float32")
+        step = ops.cast(self.step, "float32")
         return self.settings.adversarial_weight * (ops.minimum(step / ramp, 1) ** 3 if ramp else 1)
 
-    def update_discriminator(self, image: Tensor, real: Tensor, fake: Tensor) -> dict[str, Tensor]:
-        network = self.networks["discriminator"]
+    def get_config(self) -> dict[str, Any]:
+        config = {"settings": asdict(self.settings), "canvas": asdict(self.canvas)}
+        return config | keras.saving.serialize_keras_object(self.networks) | {"name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "LandmarkGan":
+        config = keras.saving.deserialize_keras_object(config)
+        return cls(
+            LandmarkSettings(**config.pop("settings")), Canvas(**config.pop("canvas")), **config
+        )
+
+    def _discriminator_step(
+        self, image: Tensor, real: Tensor, fake: Tensor, training: bool
+    ) -> Logs:
         with tf.GradientTape() as tape:
-            verdicts = [network(image, contour, training=True) for contour in (real, fake)]
-            loss = losses.discriminator_loss(*verdicts)
-        self.descend(network, loss, tape)
-        return {"loss/discriminator": loss}
+            logits = [
+                self.networks["discriminator"]([image, one], training=training)
+                for one in (real, fake)
+            ]
+            loss = self.discriminator_loss(*logits)  # Eq. 3
+        logs = self.apply_gradients("discriminator", loss, tape) if training else {}
+        return logs | {"loss/discriminator": loss}
 
-    def keep_if_best(self, error_mm: float, typical_peak: float) -> None:
-        if error_mm < float(self.best_error_mm.numpy()):
-            self.best_error_mm.assign(error_mm)
-            self.best_peak.assign(typical_peak)
-            self.best.set_weights(self.detector.get_weights())
-
-    def state(self) -> dict[str, Any]:
-        best = {BEST + name: weight for name, weight in named_weights(self.best).items()}
-        best |= {BEST + "error_mm": self.best_error_mm, BEST + "peak": self.best_peak}
-        return super().state() | best
-
-    def _adam(self, rate: float, beta_1: float) -> keras.optimizers.Adam:
+    def _adam(self, rate: float, beta_1: float) -> keras.Optimizer:
         schedule = keras.optimizers.schedules.CosineDecay(rate, self.settings.steps)
-        return keras.optimizers.Adam(schedule, beta_1=beta_1)
+        with self.distribute_strategy.scope():
+            return keras.optimizers.Adam(schedule, beta_1=beta_1)

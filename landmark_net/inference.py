@@ -6,42 +6,41 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from data_tools.canvas import Canvas
-from data_tools.checkpoints import CHECKPOINT, load_arrays, restore
-from data_tools.contours import BLANK, FOUND, NO_GLAND, is_clockwise
-from data_tools.errors import InputError, reading
-from data_tools.nn import Tensor
-from data_tools.nn.export import export, onnx_runner, to_onnx
-from data_tools.nn.updates import named_weights
-from data_tools.runs import RUN_FILE, Run
+from data_tools.errors import InputError
 from data_tools.sweeps import Sweep
+from data_tools.training import Tensor
+from data_tools.training.checkpoints import load_weights, read_notes
+from data_tools.training.export import export, onnx_runner, to_onnx
+from data_tools.training.layers import folded, in_stock_layers
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import BLANK, FOUND, NO_GLAND, is_clockwise
 from landmark_net.decoding import find_peaks
-from landmark_net.gan import BEST
-from landmark_net.networks import CLASSES, Detector
-from landmark_net.settings import LandmarkSettings
+from landmark_net.networks import CLASSES, build_detector
+from landmark_net.runs import NETWORK, LandmarkRun
 
-KIND = "landmarks"
-NETWORK = "network"
 # A frame's median peak must reach this share of the typical peak in validation.
 _LEAST_SHARE = 0.4
 
 
-def maps_function(detector: Detector, size: int) -> Any:
-    """From `image` (batch, size, size, 1) in [0, 1] to `maps`: seven classes, then any contour."""
+def probabilities(logits: Tensor) -> Tensor:
+    """Seven classes, then any contour."""
+    parts = [ops.softmax(logits[..., :CLASSES])]
+    if logits.shape[-1] > CLASSES:
+        parts.append(ops.sigmoid(logits[..., CLASSES:]))
+    return ops.concatenate(parts, axis=-1)
 
-    @tf.function(input_signature=[tf.TensorSpec((None, size, size, 1), name="image")])
-    def maps(image: Tensor) -> dict[str, Tensor]:
-        logits = detector(image)
-        parts = [ops.softmax(logits[..., :CLASSES])]
-        if logits.shape[-1] > CLASSES:
-            parts.append(ops.sigmoid(logits[..., CLASSES:]))
-        return {"maps": ops.concatenate(parts, axis=-1)}
 
-    return maps
+def maps_function(network: keras.Model, size: int) -> Any:
+    """From `image` (batch, size, size, 1) in [0, 1] to `maps`."""
+    signature = [tf.TensorSpec((None, size, size, 1), name="image")]
+    return tf.function(
+        lambda image: {"maps": probabilities(network(image))}, signature, autograph=False
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,30 +50,24 @@ class Detection:
     status: str
 
 
-class LandmarkDetector:
-    """The weights that validated best, with batch normalisation folded into them."""
+class FrameDetector:
+    """Detects with a network's current weights."""
 
-    def __init__(self, folder: Path | str) -> None:
-        self.run = Run.open(folder, KIND)
-        self.run.announce()
-        self.run.require_trained(self.run.folder / NETWORK)
-        self.settings = self.run.settings_as(LandmarkSettings)
-        with reading(self.run.folder / RUN_FILE, "a run description"):
-            self.canvas = Canvas(**self.run.model["canvas"])
-        checkpoint = self.run.folder / NETWORK / CHECKPOINT
-        self.typical_peak = float(load_arrays(checkpoint, BEST + "peak")[BEST + "peak"])
-        if not self.typical_peak:
-            raise InputError(f"{folder}: has not reached its first validation. Resume training.")
-        self.network = Detector(self.settings)
-        restore(checkpoint, {BEST + name: w for name, w in named_weights(self.network).items()})
-        self._function = maps_function(self.network, self.canvas.size)
+    def __init__(
+        self, network: keras.Model, canvas: Canvas, sigma_mm: float, typical_peak: float = 0.5
+    ) -> None:
+        self.canvas, self.sigma_mm, self.typical_peak = canvas, sigma_mm, typical_peak
+        self._use(network)
+
+    def batch_maps(self, pixels: np.ndarray) -> np.ndarray:
+        """(batch, size, size, 7 or 8) for uint8 canvases."""
+        return self._function(pixels[..., None] / np.float32(255))["maps"].numpy()
 
     def maps(self, pixels: np.ndarray) -> np.ndarray:
-        """(size, size, 7 or 8) for one uint8 canvas."""
-        return self._runner(pixels[None, :, :, None] / np.float32(255))[0]
+        return self.batch_maps(pixels[None])[0]
 
     def peaks(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return find_peaks(maps, self.settings.sigma_mm / self.canvas.spacing_mm)
+        return find_peaks(maps, self.sigma_mm / self.canvas.spacing_mm)
 
     def detect(self, sweep: Sweep, frame: int = 0) -> Detection:
         pixels = self.canvas.draw(sweep, frame)
@@ -82,20 +75,52 @@ class LandmarkDetector:
             return Detection(np.full((6, 2), np.nan), np.zeros(6), BLANK)
         points, peaks = self.peaks(self.maps(pixels))
         found = np.median(peaks) >= _LEAST_SHARE * self.typical_peak and is_clockwise(points)
-        own = self.canvas.to_pixels(sweep, points)
-        return Detection(own, peaks.astype(float) * found, FOUND if found else NO_GLAND)
+        in_frame = self.canvas.to_pixels(sweep, points)
+        return Detection(in_frame, peaks.astype(float) * found, FOUND if found else NO_GLAND)
 
-    def export(self, folder: Path) -> None:
+    def _use(self, network: keras.Model) -> None:
+        self._network, self._function = network, maps_function(network, self.canvas.size)
+
+
+class LandmarkDetector(FrameDetector):
+    """A run's weights that validated best."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.run = run = LandmarkRun.open(path)
+        run.announce()
+        weights = run.trained_model(NETWORK, run.settings.steps)
+        if not (typical_peak := read_notes(weights).get("typical_peak")):
+            raise InputError(
+                f"{run.folder}: has not reached its first validation. Resume training."
+            )
+        network = build_detector(run.settings, run.canvas.size)
+        load_weights(network, weights)
+        super().__init__(network, run.canvas, run.settings.sigma_mm, typical_peak)
+        self._frozen = not tf.config.list_logical_devices("GPU")
+
+    @functools.cached_property
+    def network(self) -> keras.Model:
+        """In stock Keras layers, from images to logits. Detection follows any change to it."""
+        self._use(in_stock_layers(self._network))
+        self._frozen = False
+        return self._network
+
+    def batch_maps(self, pixels: np.ndarray) -> np.ndarray:
+        # On a CPU, a frozen copy in ONNX Runtime is quicker, while nobody can change the weights.
+        if self._frozen:
+            return self._onnx(pixels[..., None] / np.float32(255))
+        return super().batch_maps(pixels)
+
+    def export(self, folder: Path | str) -> None:
         description = {
             **asdict(self.canvas),
-            "sigma_mm": self.settings.sigma_mm,
+            "sigma_mm": self.sigma_mm,
             "least_median_peak": _LEAST_SHARE * self.typical_peak,
             "synthetic": self.run.synthetic,
         }
-        export(self._function, self.network.weights, folder, description)
+        network, _ = folded(self._network)
+        export(maps_function(network, self.canvas.size), network.weights, Path(folder), description)
 
     @functools.cached_property
-    def _runner(self) -> Callable[[np.ndarray], np.ndarray]:
-        if tf.config.list_logical_devices("GPU"):
-            return lambda images: self._function(images)["maps"].numpy()
-        return onnx_runner(to_onnx(self._function))
+    def _onnx(self) -> Callable[[np.ndarray], np.ndarray]:
+        return onnx_runner(to_onnx(maps_function(folded(self._network)[0], self.canvas.size)))

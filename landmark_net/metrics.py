@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from data_tools.contours import closed_spline, fill
-from data_tools.ultrasound_records import Frame
+from data_tools.ultrasound.contours import closed_spline, fill
+from data_tools.ultrasound.records import Frame
 
 _RASTER = 300
 
@@ -48,8 +48,8 @@ def annotation_noise(frames: Sequence[Frame], spacing_mm: float) -> np.ndarray:
     """(pairs, 6): how far each landmark moves from one frame of a sweep to the next."""
     points = {(f.patient, f.sweep, f.frame): f.points for f in frames if f.sweep is not None}
     steps = [
-        np.linalg.norm(points[patient, sweep, number + 1] - own, axis=1)
-        for (patient, sweep, number), own in points.items()
+        np.linalg.norm(points[patient, sweep, number + 1] - current, axis=1)
+        for (patient, sweep, number), current in points.items()
         if (patient, sweep, number + 1) in points
     ]
     return spacing_mm * np.reshape(steps, (-1, 6))

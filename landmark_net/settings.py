@@ -18,7 +18,7 @@ class LandmarkSettings(Settings):
         0.0, "Beyond the paper: share of the steps over which lambda 2 grows.", within=(0, 1)
     )
     noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
-    turn_deg: float = setting(7.0, "Largest random turn.", within=(0, 45))
+    turn_deg: float = setting(7.0, "Largest random rotation.", within=(0, 45))
     augmentation: str = setting(
         "paper",
         "A third each unchanged, shifted and turned; or, beyond the paper, shifted, turned and "

@@ -3,39 +3,41 @@
 import numpy as np
 from keras import ops
 
+from data_tools.training import Tensor
+
 # Tails are cut at this many sigmas, before they become denormal numbers, which are slow.
 _REACH = 5.0
 
 
-def _profiles(points: np.ndarray, size: int, sigma: float) -> np.ndarray:
-    """(2, batch, count, size): each point's Gaussian along x, and along y."""
-    centres = np.moveaxis(points, -1, 0)[..., None].astype(np.float32)
-    squares = np.square((np.arange(size, dtype=np.float32) - centres) / np.float32(sigma))
-    return np.exp(-0.5 * np.minimum(squares, _REACH**2)) * (squares < _REACH**2)
+def _profiles(points: Tensor, size: int, sigma: float) -> list[Tensor]:
+    """Each point's Gaussian along x, and along y: two of (batch, count, size)."""
+    centres = ops.moveaxis(ops.cast(points, "float32"), -1, 0)[..., None]
+    squares = ops.square((ops.arange(size, dtype="float32") - centres) / sigma)
+    gaussians = ops.exp(-0.5 * ops.minimum(squares, _REACH**2))
+    return ops.unstack(ops.where(squares < _REACH**2, gaussians, 0.0))
 
 
-def landmark_targets(points: np.ndarray, size: int, sigma: float) -> np.ndarray:
-    """(batch, 7, size, size): six landmark classes and the shared background, summing to 1.
+def landmark_targets(points: Tensor, size: int, sigma: float) -> Tensor:
+    """(batch, size, size, 7): six landmark classes and the shared background, summing to 1.
 
     Each Gaussian g sets its class's odds against the background, g / (1 - g). A lone landmark
     then has exactly g and 1 - g, and where Gaussians overlap each still reaches 1 at its centre.
     """
-    odds = np.zeros((len(points), points.shape[1] + 1, size, size), np.float32)
-    odds[:, -1] = 1
-    for own, along_x, along_y in zip(odds, *_profiles(points, size, sigma), strict=True):
-        for landmark, (x, y) in enumerate(zip(along_x, along_y, strict=True)):
-            rows = np.flatnonzero(y)
-            gaussian = y[rows, None] * x
-            own[landmark, rows] = gaussian / np.maximum(1 - gaussian, 1e-7)
-        own *= 1 / own.sum(axis=0)
-    return odds
+    # The background is a class of one half everywhere, and so has odds of 1.
+    along_x, along_y = (
+        ops.pad(one, [(0, 0), (0, 1), (0, 0)], constant_values=value)
+        for one, value in zip(_profiles(points, size, sigma), (0.5, 1.0), strict=True)
+    )
+    gaussians = along_y[..., :, None] * along_x[..., None, :]
+    odds = gaussians / ops.maximum(1 - gaussians, 1e-7)
+    return ops.moveaxis(odds * (1 / ops.sum(odds, axis=1, keepdims=True)), 1, -1)
 
 
-def contour_targets(outlines: np.ndarray, size: int, sigma: float) -> np.ndarray:
+def contour_targets(outlines: Tensor, size: int, sigma: float) -> Tensor:
     """(batch, size, size, 1): the closed outline blurred by a Gaussian, 1 along its ridge."""
+    outlines = ops.cast(outlines, "float32")
     along_x, along_y = _profiles(outlines, size, sigma)
-    spans = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
-    weights = np.linalg.norm(spans, axis=-1, keepdims=True) / (2 * sigma * np.sqrt(2 * np.pi))
-    # TensorFlow's product, since NumPy's threads would spin against the training step's.
-    blurred = ops.matmul((along_y * weights.astype(np.float32)).swapaxes(1, 2), along_x)
-    return np.minimum(blurred, 1)[..., None]
+    spans = ops.roll(outlines, -1, axis=1) - ops.roll(outlines, 1, axis=1)
+    lengths = ops.sqrt(ops.sum(spans * spans, axis=-1, keepdims=True))
+    weights = lengths / float(2 * sigma * np.sqrt(2 * np.pi))
+    return ops.minimum(ops.matmul(ops.swapaxes(along_y * weights, 1, 2), along_x), 1.0)[..., None]

@@ -1,22 +1,27 @@
 """Trains one variant into a run folder, keeping the weights that validate best."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
+import keras
 import numpy as np
 
-from data_tools.errors import InputError
-from data_tools.nn import Tensor, loop
-from data_tools.runs import Run
 from data_tools.settings import Execution
-from data_tools.splits import three_way_split
-from data_tools.ultrasound_records import Frame, UltrasoundRecords
-from landmark_net.batches import LandmarkBatches
-from landmark_net.decoding import find_peaks
+from data_tools.training.callbacks import Report
+from data_tools.training.checkpoints import (
+    CHECKPOINT,
+    MODEL,
+    load_weights,
+    read_notes,
+    save_weights,
+)
+from data_tools.training.devices import strategy_for
+from data_tools.training.jobs import Job, copy_weights
+from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.gan import LandmarkGan
-from landmark_net.inference import KIND, NETWORK, maps_function
+from landmark_net.runs import NETWORK, LandmarkRun, split_of
 from landmark_net.settings import LandmarkSettings
 
 _SHOWN = 4
@@ -24,59 +29,77 @@ _SHOWN = 4
 
 def train_landmarks(
     records: UltrasoundRecords,
-    folder: Path,
+    folder: Path | str,
     settings: LandmarkSettings,
     execution: Execution = Execution(),
-) -> Run:
-    split = three_way_split(
-        records.patients, settings.validation_share, settings.test_share, settings.split_seed
-    )
+    *,
+    init_from: Path | str | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> LandmarkRun:
+    split = split_of(records, settings)
     training, validation = records.frames(split["train"]), records.frames(split["validation"])
-    if settings.sigma_mm < 0.5 * records.canvas.spacing_mm:
-        raise InputError(f"--sigma_mm={settings.sigma_mm}: is under half a pixel of the records.")
-    model = {
-        "canvas": asdict(records.canvas),
-        "mean_shape": np.mean([frame.points for frame in training], axis=0).round(4).tolist(),
-        "seen_frames": sorted({frame.pixel_hash for frame in training + validation}),
-    }
-    run = Run.start(folder, KIND, settings, records, split, model)
-    with loop.strategy_for(execution, settings.batch_size).scope():
-        gan = LandmarkGan(settings, records.canvas.size)
-    maps_of = maps_function(gan.detector, records.canvas.size)
-    loop.train(
+    with strategy_for(execution, settings.batch_size).scope():
+        gan = LandmarkGan(settings, records.canvas)
+    source = LandmarkRun.open(init_from) if init_from else None
+    if source:
+        source.require_canvas(records)
+        _inherit(gan, source)
+    run = LandmarkRun.start(
+        folder,
+        records,
+        source,
+        settings=settings,
+        split=split,
+        canvas=records.canvas,
+        mean_shape=np.mean([frame.points for frame in training], axis=0).round(4).tolist(),
+        seen_frames=sorted({frame.pixel_hash for frame in training + validation}),
+    )
+    Job(run, NETWORK, settings.steps, execution, callbacks).fit(
         gan,
-        LandmarkBatches(records, training, settings),
-        lambda _: _validate(gan, maps_of, records, validation),
-        folder=folder / NETWORK,
-        steps=settings.steps,
-        execution=execution,
-        description=run.describe(),
+        lambda: gan.dataset(records),
+        lambda step: _validate(gan, records, validation, run.folder / NETWORK / MODEL, step),
         report_every=settings.validate_every,
     )
     return run
 
 
+def keep_if_best(network: keras.Model, path: Path, error_mm: float, **notes: float) -> None:
+    if error_mm < read_notes(path).get("error_mm", math.inf):
+        save_weights(network, path, error_mm=error_mm, **notes)
+
+
+def _inherit(gan: LandmarkGan, source: LandmarkRun) -> None:
+    """The detector that validated best, and the last discriminator. Optimizers start afresh."""
+    best = source.trained_model(NETWORK, source.settings.steps)
+    trained = LandmarkGan(source.settings, source.canvas)
+    if gan.discriminator and trained.discriminator:
+        trained.compile()
+        load_weights(trained, best.with_name(CHECKPOINT))
+        copy_weights(trained.discriminator, gan.discriminator, source.folder)
+    load_weights(trained.detector, best)
+    copy_weights(trained.detector, gan.detector, source.folder)
+
+
 def _validate(
-    gan: LandmarkGan,
-    maps_of: Callable[[Tensor], Tensor],
-    records: UltrasoundRecords,
-    frames: Sequence[Frame],
-) -> loop.Report:
-    spacing, size = records.canvas.spacing_mm, gan.settings.batch_size
+    gan: LandmarkGan, records: UltrasoundRecords, frames: Sequence[Frame], best: Path, step: int
+) -> Report:
+    detector, size = gan.frame_detector, gan.settings.batch_size
     errors, peaks, overlays = [], [], []
     for start in range(0, len(frames), size):
         batch = frames[start : start + size]
         pixels = np.stack([records.pixels(frame) for frame in batch])
-        maps = maps_of(pixels[..., None] / np.float32(255))["maps"].numpy()
+        maps = detector.batch_maps(pixels)
         for index, frame in enumerate(batch):
-            points, peak = find_peaks(np.nan_to_num(maps[index]), gan.settings.sigma_mm / spacing)
+            points, peak = detector.peaks(np.nan_to_num(maps[index]))
             peaks.append(peak)
-            errors.append(spacing * np.linalg.norm(points - frame.points, axis=1).mean())
-            if (start + index) % -(-len(frames) // _SHOWN) == 0:
+            distances = np.linalg.norm(points - frame.points, axis=1)
+            errors.append(records.canvas.spacing_mm * distances.mean())
+            if (start + index) % math.ceil(len(frames) / _SHOWN) == 0:
                 title = f"{errors[-1]:.2f} mm"
                 overlays.append(Overlay(title, pixels[index], frame.points, points, maps[index]))
-    gan.keep_if_best(float(np.mean(errors)), float(np.median(peaks)))
+    error_mm = float(np.mean(errors))
+    keep_if_best(gan.detector, best, error_mm, step=step, typical_peak=float(np.median(peaks)))
     return {
-        "validation/error_mm": float(np.mean(errors)),
+        "validation/error_mm": error_mm,
         "validation/overlays": overlay_figure(overlays, _SHOWN),
     }

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from data_tools.canvas import Canvas
-from data_tools.motion_conversion import convert_motion
+from data_tools.motion.conversion import convert_motion
+from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids
-from data_tools.motion_sources import SourceSettings
-from data_tools.ultrasound_conversion import convert_ultrasound
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.conversion import convert_ultrasound
 from tests.helpers import TINY_GAN, flags, ring_rows, write_motion_patient, write_table
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -19,8 +19,8 @@ settings.load_profile("quick")
 def pytest_configure():
     import tensorflow as tf
 
-    # Tests run on two logical CPUs, whatever the machine has.
-    tf.config.set_visible_devices([], "GPU")
+    # Tests use a GPU if there is one, at full precision. Those of replicas use two logical CPUs.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 

@@ -3,13 +3,17 @@
 import csv
 from pathlib import Path
 
+import h5py
 import numpy as np
+import tensorflow as tf
 from nibabel.affines import from_matvec
 from PIL import Image
 from scipy.spatial.transform import Rotation
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from data_tools.contours import POINT_COLUMNS, RAYS
 from data_tools.geometry import Grid, Volume
+from data_tools.training.checkpoints import CHECKPOINT, MODEL
+from data_tools.ultrasound.contours import POINT_COLUMNS, RAYS
 from data_tools.volumes import write_volume
 
 ROOT = Path(__file__).parent.parent
@@ -109,8 +113,48 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
+def saved_arrays(path):
+    arrays = {}
+    with h5py.File(path) as file:
+        file.visititems(
+            lambda name, item: arrays.update({name: item[()]} if hasattr(item, "shape") else {})
+        )
+    return arrays
+
+
 def assert_same_checkpoint(one, other):
-    with np.load(one) as first, np.load(other) as second:
-        assert first.files == second.files
-        for name in first.files:
-            np.testing.assert_array_equal(first[name], second[name], name)
+    """Two jobs' folders."""
+    for name in (CHECKPOINT, MODEL):
+        first, second = saved_arrays(one / name), saved_arrays(other / name)
+        assert first and list(first) == list(second)
+        for key, array in first.items():
+            np.testing.assert_array_equal(array, second[key], key)
+
+
+def one_step(model, batch):
+    dataset = tf.data.Dataset.from_tensors(batch)
+    history = model.fit(dataset, shuffle=False, verbose=0).history
+    return {name: values[0] for name, values in history.items()}
+
+
+def with_random_weights(model):
+    """So that no bias, statistic or layer is too near its start to matter."""
+    rng = np.random.default_rng(0)
+    for weight in (one for network in model.networks.values() for one in network.weights):
+        if weight.name == "kernel":
+            weight.assign(rng.normal(0, 1.3 / np.sqrt(np.prod(weight.shape[:-1])), weight.shape))
+        elif weight.name in ("gamma", "moving_variance"):
+            weight.assign(rng.uniform(0.5, 1.5, weight.shape))
+        else:
+            weight.assign(rng.normal(0, 0.2, weight.shape))
+    return model
+
+
+def normalized_by(network, name, x):
+    gamma, beta, mean, variance = network.get_layer(f"{name}_norm").get_weights()
+    return gamma * (x - mean) / np.sqrt(variance + 1e-3) + beta
+
+
+def summaries(folder):
+    events = EventAccumulator(str(folder), {"tensors": 0}).Reload()
+    return {tag: events.Tensors(tag) for tag in events.Tags()["tensors"]}

@@ -14,10 +14,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = [path.name for path in sorted((ROOT / "bin").glob("[a-z]*"))]
 
 
-def test_the_api_examples_run(patients, motion_records, landmark_run, tmp_path, monkeypatch):
+def test_the_api_examples_run(
+    patients, motion_records, ultrasound_records, landmark_run, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(5)
     shutil.copytree(motion_records.folder, "motion_records")
+    shutil.copytree(ultrasound_records.folder, "ultrasound_records")
     shutil.copytree(landmark_run, "runs/landmarks")
     shutil.copytree(patients / "case0", ".", dirs_exist_ok=True)
     pixels, landmarks = ring_frame(rng, (140, 140), (0.5, 0.5))
@@ -33,6 +36,14 @@ def test_the_api_examples_run(patients, motion_records, landmark_run, tmp_path, 
     assert names["moved"].shape == (20, 3)
     assert np.linalg.norm(names["found"].points - landmarks, axis=1).mean() < 6
     assert names["in_ultrasound"][0] == pytest.approx([50, 50, 50], abs=1)
+    assert [int(names[model].step.numpy()) for model in ("gan", "landmarks")] == [4, 4]
+    np.testing.assert_array_equal(names["image"], motion_records.image("case0").array)
+    np.testing.assert_array_equal(list(names["displacements"]), motion_records.fields("case0"))
+    frames = ultrasound_records.frames(["p0"])
+    np.testing.assert_array_equal(
+        list(names["pixels"]), list(map(ultrasound_records.pixels, frames))
+    )
+    np.testing.assert_allclose(list(names["points"]), [one.points for one in frames], atol=1e-3)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -61,3 +72,22 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+
+
+def test_imports_run_one_way_and_inference_needs_no_training():
+    def imported(*modules):
+        code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+        done = subprocess.run(
+            [sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True
+        )
+        return set(done.stdout.decode().split())
+
+    inference = imported("cganmotion.loading", "landmark_net.inference")
+    assert not inference & {"data_tools.training.trainer", "data_tools.training.callbacks"}
+    for package, others in (
+        ("data_tools", "cganmotion|landmark_net"),
+        ("cganmotion", "landmark_net"),
+        ("landmark_net", "cganmotion"),
+    ):
+        for path in (ROOT / package).rglob("*.py"):
+            assert not re.search(rf"(from|import) ({others})\b", path.read_text()), path

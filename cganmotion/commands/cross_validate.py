@@ -10,7 +10,7 @@ def main(
 ) -> None:
     """Compares motion models over folds of patients. It takes train_cgan's flag files."""
     import_tensorflow_quietly()
-    from cganmotion.cross_validation import REPORT, cross_validate
+    from cganmotion.evaluation.cross_validation import REPORT, cross_validate
 
     tables = cross_validate(options.records(), options.run_dir, gan, experiment, execution)
     print(f"{tables}\n\nThe report and box plots are in {options.run_dir / REPORT}.")

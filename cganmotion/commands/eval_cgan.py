@@ -21,13 +21,13 @@ class Options(Settings):
 def main(options: Options) -> None:
     """Scores a motion model's generalisability and specificity, beside two baselines."""
     import_tensorflow_quietly()
-    from cganmotion.evaluation import evaluate, held_out
+    from cganmotion.evaluation.scores import evaluate, held_out
     from cganmotion.loading import load_model
     from data_tools.motion_records import MotionRecords
 
     model = load_model(options.ckpt)
     records = MotionRecords(model.run.records_folder(options.data))
-    output = options.output or options.ckpt / "evaluation"
+    output = options.output or model.run.folder / "evaluation"
     table = evaluate(
         model,
         records,

@@ -24,7 +24,7 @@ def main(known: KnownCases, options: Options) -> None:
     from cganmotion.fitting.cases import detections_of
     from cganmotion.fitting.evaluation import evaluate_pairs, evaluate_simulations
     from cganmotion.fitting.report import write_report
-    from data_tools.files import atomic_folder, check_apart
+    from data_tools.io.files import atomic_folder, check_apart
     from data_tools.pairs.table import read_pairs
 
     if known.glands and (options.folds or options.faults):
@@ -36,7 +36,7 @@ def main(known: KnownCases, options: Options) -> None:
     check_apart(output, known.pairs, options.calibration, *known.points)
     with atomic_folder(output, replaces="fit evaluation") as partial:
         if known.pairs:
-            from cganmotion.baselines import PopulationPca
+            from cganmotion.evaluation.baselines import PopulationPca
 
             pairs = read_pairs(known.pairs)
             trials = evaluate_pairs(

@@ -49,7 +49,7 @@ class KnownCases(Settings):
     def simulated(self, models: list["TrainedModel"]) -> Iterator["Case"]:
         from tqdm import tqdm
 
-        from cganmotion.evaluation import held_out
+        from cganmotion.evaluation.scores import held_out
         from cganmotion.fitting.cases import simulated_cases
         from data_tools.motion_records import MotionRecords
 

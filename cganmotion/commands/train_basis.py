@@ -1,14 +1,24 @@
+from dataclasses import dataclass
+from pathlib import Path
+
 from cganmotion.commands.data import TrainingData
 from cganmotion.settings import BasisSettings
 from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Execution
+from data_tools.settings import Execution, init_from_setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TrainingData):
+    init_from: Path | None = init_from_setting()
 
 
 @command
-def main(options: TrainingData, settings: BasisSettings, execution: Execution) -> None:
+def main(options: Options, settings: BasisSettings, execution: Execution) -> None:
     """Trains the image-conditioned basis model, which is not from the paper."""
     import_tensorflow_quietly()
-    from cganmotion.basis_training import train_basis
+    from cganmotion.basis.training import train_basis
 
-    run = train_basis(options.records(), options.run_dir, settings, execution)
+    run = train_basis(
+        options.records(), options.run_dir, settings, execution, init_from=options.init_from
+    )
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

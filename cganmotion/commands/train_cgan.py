@@ -1,14 +1,16 @@
 from dataclasses import dataclass
+from pathlib import Path
 
 from cganmotion.commands.data import TrainingData
 from cganmotion.settings import GanSettings
 from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Execution, setting
+from data_tools.settings import Execution, init_from_setting, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TrainingData):
     member: int | None = setting(None, "Train only this member of the ensemble.", within=(0, 7))
+    init_from: Path | None = init_from_setting()
 
 
 @command
@@ -17,5 +19,12 @@ def main(options: Options, settings: GanSettings, execution: Execution) -> None:
     import_tensorflow_quietly()
     from cganmotion.training import train_cgan
 
-    run = train_cgan(options.records(), options.run_dir, settings, execution, options.member)
+    run = train_cgan(
+        options.records(),
+        options.run_dir,
+        settings,
+        execution,
+        options.member,
+        init_from=options.init_from,
+    )
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

@@ -42,7 +42,7 @@ class Agreement:
             outwards = boundary.surface.distances(moved.vertices[boundary.confidence[nearest] > 0])
         return cls(
             _dice(transform, motion, boundary.mask) if boundary.mask else None,
-            Distances.of(moved.distances(boundary.seen)),
+            Distances.of(moved.distances(boundary.uncut_points)),
             Distances.of(outwards),
             coverage(moved.vertices, boundary, motion.radius_mm),
         )
@@ -62,6 +62,6 @@ def _dice(transform: Transform, motion: PatientMotion, mask: Volume) -> float:
     moved, inside = transform.move(points), motion.gland.at(points) > 0.5
     volumes = _LATTICE_MM**3 * jacobian_determinants((moved - points)[None], _LATTICE_MM)[0][inside]
     shared = volumes @ (mask.at(moved[inside], outside=0.0) > 0.5)
-    own = volumes @ mask.grid.contains(moved[inside])
+    moved_volume = volumes @ mask.grid.contains(moved[inside])
     other = np.count_nonzero(mask.array) * abs(np.linalg.det(mask.grid.affine))
-    return float(min(2 * shared / (own + other), 1))
+    return float(min(2 * shared / (moved_volume + other), 1))

@@ -61,7 +61,7 @@ class Boundary:
         return None if self.faces is None else Surface(self.points, self.faces)
 
     @functools.cached_property
-    def seen(self) -> np.ndarray:
+    def uncut_points(self) -> np.ndarray:
         """The points that are gland surface."""
         return self.points[self.confidence > 0]
 

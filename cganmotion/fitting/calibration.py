@@ -9,7 +9,7 @@ import numpy as np
 from cganmotion.fitting.bias import Bias
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError, reading
-from data_tools.files import read_json, read_versioned, write_json
+from data_tools.io.files import read_json, read_versioned, write_json
 
 FORMAT_VERSION = 1
 KIND = "fit calibration"

@@ -13,12 +13,12 @@ from cganmotion.fitting.inputs import read_detections
 from cganmotion.fitting.prior import PatientMotion
 from cganmotion.model import MotionModel
 from cganmotion.surface import box_round, smooth_gland
-from data_tools.annotations import SMALLEST_SLICE_MM2
-from data_tools.contours import landmarks_of_mask
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume, origins
 from data_tools.motion_records import MotionRecords
 from data_tools.pairs.table import Pair, gland_fingerprint
+from data_tools.ultrasound.annotations import SMALLEST_SLICE_MM2
+from data_tools.ultrasound.contours import landmarks_of_mask
 from data_tools.volumes import read_mask, read_mask_in, read_volume, require_volume
 
 # The landmark paper's mean annotation noise, as the SD of a 2D Gaussian.

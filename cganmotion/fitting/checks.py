@@ -35,21 +35,23 @@ class PoorFit(InputError):
 
 
 def require_points(boundary: Boundary) -> None:
-    if len(boundary.seen) < LEAST_POINTS:
-        raise PoorFit(f"There are {len(boundary.seen)} usable points; a fit needs {LEAST_POINTS}.")
+    if len(boundary.uncut_points) < LEAST_POINTS:
+        raise PoorFit(
+            f"There are {len(boundary.uncut_points)} usable points; a fit needs {LEAST_POINTS}."
+        )
 
 
 def coverage(vertices: np.ndarray, boundary: Boundary, radius_mm: float) -> float:
     """The share of the fitted surface that has a point near it."""
-    return float((KDTree(boundary.seen).query(vertices)[0] < 0.45 * radius_mm).mean())
+    return float((KDTree(boundary.uncut_points).query(vertices)[0] < 0.45 * radius_mm).mean())
 
 
 def poor_match(motion: PatientMotion, boundary: Boundary, solution: Solution) -> str | None:
     """What is wrong with the fitted surface, if anything."""
     surface = solution.surface(motion)
-    size = _size(boundary.seen) / _size(motion.surface.vertices)
+    size = _size(boundary.uncut_points) / _size(motion.surface.vertices)
     covered = coverage(surface.vertices, boundary, motion.radius_mm)
-    scatter = float(np.median(surface.distances(boundary.seen)))
+    scatter = float(np.median(surface.distances(boundary.uncut_points)))
     rotation = np.degrees(Rotation.from_matrix(solution.rotation).magnitude())
     if size < SIZE_RATIOS[1] and covered < LEAST_COVERAGE:
         return (

@@ -19,9 +19,9 @@ from cganmotion.fitting.result import attempt
 from cganmotion.fitting.transform import Transform
 from cganmotion.model import MotionModel
 from data_tools.errors import InputError
+from data_tools.motion.patients import patient_key
 from data_tools.pairs.table import Pair
-from data_tools.patients import patient_key
-from data_tools.splits import fold_split
+from data_tools.training.splits import fold_split
 
 FIT = "Fit"
 FAULTS = {"Upside down": (1, -1, 1), "Reversed": (1, 1, -1), "Mirrored": (-1, 1, 1)}
@@ -90,14 +90,14 @@ def evaluate_simulations(cases: Iterator[Case], calibration: Calibration, seed: 
 
 def check_unseen(calibration: Calibration, glands: Iterable[tuple[str, str]]) -> None:
     names = set(map(patient_key, calibration.patients))
-    seen = {
+    known = {
         patient
         for patient, fingerprint in glands
         if patient_key(patient) in names or fingerprint in calibration.fingerprints
     }
-    if seen:
+    if known:
         raise InputError(
-            f"--calibration: learnt from the name or the MR gland of {', '.join(sorted(seen))}, "
+            f"--calibration: learnt from the name or the MR gland of {', '.join(sorted(known))}, "
             "so cannot be scored on them. Leave them out, or cross-validate with --folds."
         )
 

@@ -9,13 +9,13 @@ from matplotlib.patches import Circle, Patch
 
 from cganmotion.fitting.result import Fit
 from cganmotion.surface import Surface
-from data_tools.figures import VIEWS, draw_scale_bar, label_view, panels, windowed_slice
 from data_tools.geometry import Volume
 from data_tools.markups import Markups
+from data_tools.reporting.figures import VIEWS, draw_scale_bar, label_view, panels, windowed_slice
 
 _SHOWN = 4
 _MR_TINT, _ULTRASOUND_TINT = (0.75, 0.45, 0.1), (0.25, 0.55, 0.9)  # They add up to white.
-_FITTED, _SEEN, _TARGET = "yellow", "cyan", "red"
+_FITTED, _OBSERVED, _TARGET = "yellow", "cyan", "red"
 
 
 def overlay_figure(
@@ -55,7 +55,7 @@ def overlay_figure(
             )
     handles = [
         Line2D([], [], color=_FITTED, label="MR gland, moved"),
-        Line2D([], [], color=_SEEN, label="Ultrasound gland"),
+        Line2D([], [], color=_OBSERVED, label="Ultrasound gland"),
         Line2D([], [], color=_TARGET, marker="+", label="Target and 90% radius"),
         *(Patch(color=tint, label=name) for name, (_, tint) in images.items() if len(images) > 1),
     ]
@@ -67,10 +67,10 @@ def _draw_outlines(
     axes: Axes, result: Fit, fitted: Surface, centre: np.ndarray, screen: np.ndarray
 ) -> None:
     normal, boundary = np.cross(*screen), result.boundary
-    for surface, colour in ((fitted, _FITTED), (boundary.surface, _SEEN)):
+    for surface, colour in ((fitted, _FITTED), (boundary.surface, _OBSERVED)):
         if surface:
             cut = (surface.cut(centre, normal) - centre) @ screen.T
             axes.add_collection(LineCollection(list(cut), colors=colour, linewidths=1))
     if not boundary.surface:
         near = boundary.points[np.abs((boundary.points - centre) @ normal) < 1.5] - centre
-        axes.plot(*(screen @ near.T), "D", color=_SEEN, markersize=3)
+        axes.plot(*(screen @ near.T), "D", color=_OBSERVED, markersize=3)

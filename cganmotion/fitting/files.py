@@ -21,14 +21,14 @@ from cganmotion.model import TrainedModel
 from cganmotion.settings import FitSettings
 from cganmotion.surface import box_round, smooth_gland
 from data_tools.errors import InputError, Problems
-from data_tools.figures import save_figure
-from data_tools.files import atomic_folder, check_apart, output_kind, safe_name, write_json
 from data_tools.geometry import Grid, Volume
-from data_tools.labels import Region, read_targets
+from data_tools.io.files import atomic_folder, check_apart, output_kind, safe_name, write_json
+from data_tools.io.labels import Region, read_targets
+from data_tools.io.synthetic import NOTICE
 from data_tools.markups import RAS_COLUMNS, Markups, write_markups
-from data_tools.reports import markdown_table, write_csv
+from data_tools.reporting.figures import save_figure
+from data_tools.reporting.tables import markdown_table, write_csv
 from data_tools.sweeps import read_stack
-from data_tools.synthetic import NOTICE
 from data_tools.volumes import read_mask, read_mask_in, read_volume, resample_by, write_volume
 
 MOST_TARGETS = 10_000
@@ -65,7 +65,11 @@ def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
     boundary, synthetic = read_boundary(settings.points, settings)
     synthetic |= bool(model and model.run.synthetic)
     sweep = read_stack(settings.sweep, settings).volume() if settings.sweep else None
-    if sweep and len(boundary.seen) and sweep.grid.contains(boundary.seen).mean() < 0.8:
+    if (
+        sweep
+        and len(boundary.uncut_points)
+        and sweep.grid.contains(boundary.uncut_points).mean() < 0.8
+    ):
         raise InputError(f"{settings.points}: does not lie in {settings.sweep}.")
     if not (sweep or boundary.mask) and (settings.frame_step_mm or settings.patient_right_on):
         raise InputError(

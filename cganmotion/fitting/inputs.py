@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from cganmotion.fitting.boundary import Boundary
-from data_tools.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES
 from data_tools.errors import InputError, Problems
+from data_tools.io.tables import read_table
 from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_markups
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import is_sweep, read_stack
-from data_tools.tables import read_table
+from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES
 from data_tools.volumes import as_mask, has_suffix
 
 _DETECTION_COLUMNS = ("image", "frame")

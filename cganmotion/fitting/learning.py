@@ -42,8 +42,8 @@ class _Residuals:
         errors = self.errors.copy()
         for patient in set(self.patients):
             if bias := without.get(patient, overall):
-                own = self.patients == patient
-                errors[own] -= bias.at(self.places[own], self.terms[own])
+                rows = self.patients == patient
+                errors[rows] -= bias.at(self.places[rows], self.terms[rows])
         return errors
 
 
@@ -53,12 +53,12 @@ class Calibrator:
     def __init__(self, simulated: bool = False) -> None:
         self.simulated = simulated
         self._residuals = functools.cache(_residuals)
-        self._accepted = functools.cache(_accepted)
+        self._refusal = functools.cache(_refusal)
 
     @one_thread
     def learn(self, cases: Sequence[Case], bias: bool = True) -> Calibration:
         _require_enough(cases)
-        usable = [case for case in cases if self._accepted(case, False)]
+        usable = [case for case in cases if self._is_usable(case)]
         _require_enough(usable)
         scales, default = Scales(), Calibration()
         scores = self._scores(usable, scales, bias)
@@ -72,7 +72,7 @@ class Calibrator:
         residuals = self._stacked(usable, scales, False)
         overall, without = residuals.regress() if bias else (None, {})
         radius = _radius(residuals.left_out(overall, without), residuals)
-        detected = [case for case in cases if case.detected and self._accepted(case, True)]
+        detected = [case for case in cases if case.detected and not self._refusal(case, True)]
         if _is_enough(detected):
             chain = self._stacked(detected, scales, True)
             detected_radius = _radius(chain.left_out(overall, without), chain)
@@ -89,6 +89,16 @@ class Calibrator:
             tuple(sorted({case.fingerprint for case in cases})),
         )
 
+    def _is_usable(self, case: Case) -> bool:
+        """A refusal is a doubt from shape alone, which the landmarks can lift."""
+        if not (refusal := self._refusal(case, False)):
+            return True
+        errors = self._residuals(case, Scales(), False).errors
+        if np.linalg.norm(errors, axis=1).mean() < Calibration().radius.extra_mm:
+            return True
+        log.warning("Calibrating without %s. %s", case.name, refusal)
+        return False
+
     def _stacked(self, cases: Sequence[Case], scales: Scales, detected: bool) -> _Residuals:
         each = [vars(self._residuals(case, scales, detected)).values() for case in cases]
         return _Residuals(*map(np.concatenate, zip(*each, strict=True)))
@@ -101,14 +111,12 @@ class Calibrator:
         return np.sqrt(np.bincount(owners, np.square(errors).sum(axis=1)) / np.bincount(owners))
 
 
-def _accepted(case: Case, detected: bool) -> bool:
+def _refusal(case: Case, detected: bool) -> str | None:
     try:
         fit(case.motion, case.detected if detected and case.detected else case.boundary)
     except PoorFit as refusal:
-        if not detected:
-            log.warning("Calibrating without %s. %s", case.name, refusal)
-        return False
-    return True
+        return str(refusal)
+    return None
 
 
 def _residuals(case: Case, scales: Scales, detected: bool) -> _Residuals:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cganmotion.fitting.evaluation import Trial
-from data_tools.files import write_json
-from data_tools.reports import markdown_table, write_csv
-from data_tools.significance import format_test, paired_test
-from data_tools.synthetic import NOTICE
+from data_tools.io.files import write_json
+from data_tools.io.synthetic import NOTICE
+from data_tools.reporting.significance import format_test, paired_test
+from data_tools.reporting.tables import markdown_table, write_csv
 
 _COLUMNS = {
     "median_mm": ("Median (mm)", ".2f"),

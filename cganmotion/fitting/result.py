@@ -29,8 +29,8 @@ class Fit:
 
     def radii_mm(self, points: np.ndarray) -> np.ndarray:
         """The radius of the sphere round each moved point that holds the truth 90% of the time."""
-        own = self.calibration
-        radius = own.detected_radius if self.boundary.detected else own.radius
+        calibration = self.calibration
+        radius = calibration.detected_radius if self.boundary.detected else calibration.radius
         return radius(posterior_radii(self.motion, self.solution, points))
 
 

@@ -126,26 +126,28 @@ def _step(
 
     # Each patch is one observation: the weighted mean of its distances.
     totals = np.bincount(patches, weights, PATCHES)
-    seen, shares = np.flatnonzero(totals), weights / totals[patches]
+    matched, shares = np.flatnonzero(totals), weights / totals[patches]
     averaging = sparse.csr_array((shares, (patches, matches.vertices)), (PATCHES, len(normals)))
     distances = np.bincount(patches, shares * matches.distances, PATCHES)
     slopes = slopes_along(
         normals, surface.vertices - now.translation, motion.on_surface.along(normals @ now.rotation)
     )
-    design = (averaging @ slopes)[seen]
+    design = (averaging @ slopes)[matched]
     # A patch whose points are all far out is trusted less as a whole.
-    error_mm = error_mm[seen] * np.sqrt(np.bincount(patches, matches.weights)[seen] / totals[seen])
-    errors = motion.error_correlation[np.ix_(seen, seen)] * np.outer(error_mm, error_mm)
+    error_mm = error_mm[matched] * np.sqrt(
+        np.bincount(patches, matches.weights)[matched] / totals[matched]
+    )
+    errors = motion.error_correlation[np.ix_(matched, matched)] * np.outer(error_mm, error_mm)
 
     fixed = [*np.radians(scales.rotation_deg) ** 2, *[_FREE_SHIFT_MM**2] * 3, *[1.0] * motion.modes]
     variances = np.concatenate([fixed, now.slack**2 * motion.smooth_variances(scales)])
     tight, loose = np.split(design * np.sqrt(variances), [len(fixed)], axis=1)
     with_slack = loose @ loose.T + errors
-    covariance = tight @ tight.T + with_slack + np.diag(matches.noise_mm**2 / totals[seen])
+    covariance = tight @ tight.T + with_slack + np.diag(matches.noise_mm**2 / totals[matched])
     precision = np.linalg.inv(covariance)
     angles = Rotation.from_matrix(now.rotation).as_rotvec()
     before = np.concatenate([angles, np.zeros(3), now.coefficients])
-    observed = distances[seen] + design @ before
+    observed = distances[matched] + design @ before
     dual = precision @ observed
     after = variances * (design.T @ dual)
     change = design @ (after - before)
@@ -154,13 +156,13 @@ def _step(
     explained, expected = dual @ with_slack @ dual, (precision * with_slack).sum()
     slack = (now.slack**2 * explained + _SLACK_OBSERVATIONS) / (expected + _SLACK_OBSERVATIONS)
     gaps = np.zeros((PATCHES, 3))
-    gaps[seen] = (errors @ dual)[:, None] * (averaging @ normals)[seen]
+    gaps[matched] = (errors @ dual)[:, None] * (averaging @ normals)[matched]
     solution = Solution(
         rotation=Rotation.from_rotvec(after[:3] - angles).as_matrix() @ now.rotation,
         translation=now.translation + after[3:6],
         coefficients=after[6:],
         slack=float(np.sqrt(slack)),
-        cost=float(observed @ dual + np.linalg.slogdet(covariance)[1]) / (2 * len(seen)),
+        cost=float(observed @ dual + np.linalg.slogdet(covariance)[1]) / (2 * len(matched)),
         gaps=gaps,
         variances=variances,
         design=design,

@@ -2,14 +2,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids
-from data_tools.motion_sources import SourceSettings
 from data_tools.settings import Settings, required
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    input: Path = required("A folder a patient, each with mr.* and its simulations.")
+    input: Path = required("One folder per patient, each with mr.* and its simulations.")
     output: Path = required("Folder for the records.")
 
 
@@ -17,7 +17,7 @@ class Options(Settings):
 def main(options: Options, grids: MotionGrids, settings: SourceSettings) -> None:
     """Turns MR scans and NiftySim results into TFRecords."""
     import_tensorflow_quietly()
-    from data_tools.motion_conversion import convert_motion
+    from data_tools.motion.conversion import convert_motion
 
     records = convert_motion(options.input, options.output, grids, settings)
     fields = sum(map(records.count, records.patients))

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.canvas import Canvas
 from data_tools.commands.flags import command, import_tensorflow_quietly
 from data_tools.settings import Settings, required, setting
+from data_tools.ultrasound.canvas import Canvas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class Options(Settings):
 def main(options: Options, canvas: Canvas) -> None:
     """Turns annotated ultrasound frames into TFRecords."""
     import_tensorflow_quietly()
-    from data_tools.ultrasound_conversion import convert_ultrasound
+    from data_tools.ultrasound.conversion import convert_ultrasound
 
     records = convert_ultrasound(options.input, options.output, canvas, options.skip_bad_rows)
     frames = len(records.frames(records.patients))

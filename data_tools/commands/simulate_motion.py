@@ -8,7 +8,9 @@ from data_tools.simulation.settings import SimulationSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    input: Path = required("A folder a patient: mr.*, gland.*, and perhaps rectum.* and bone.*.")
+    input: Path = required(
+        "One folder per patient: mr.*, gland.*, and perhaps rectum.* and bone.*."
+    )
     output: Path = required("Folder for the simulations. The same command resumes it.")
     simulations: int = setting(512, "Simulations for each patient.", within=(1, 10**5))
     jobs: int | None = setting(None, "Processes; unset, one a core.", within=(1, 1024))

@@ -8,14 +8,14 @@ import numpy as np
 from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
-from data_tools.figures import VIEWS, draw_outline, draw_slice, panels, save_figure
-from data_tools.files import atomic_folder, check_apart, safe_name
 from data_tools.geometry import Volume
+from data_tools.io.files import atomic_folder, check_apart, safe_name
+from data_tools.io.tables import read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.pairs.layouts import LayoutSettings, StoredScan, find_pairs
 from data_tools.pairs.table import check_patients, gland_fingerprint
-from data_tools.reports import write_csv
-from data_tools.tables import read_table
+from data_tools.reporting.figures import VIEWS, draw_outline, draw_slice, panels, save_figure
+from data_tools.reporting.tables import write_csv
 from data_tools.volumes import label_values, write_volume
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,14 @@ class _Scan:
 
 
 def convert_pairs(
-    source: Path, output: Path, settings: LayoutSettings, patients: Path | None = None
+    source: Path | str,
+    output: Path | str,
+    settings: LayoutSettings,
+    patients: Path | str | None = None,
 ) -> list[dict[str, str]]:
     """Returns the rows of `pairs.csv`. Without `patients`, pairs with one MR gland are one's."""
+    source, output = Path(source), Path(output)
+    patients = Path(patients) if patients else None
     check_apart(output, source, patients)
     stored = find_pairs(source, settings.moving)
     named = _read_patients(patients, list(stored)) if patients else {}

@@ -9,8 +9,8 @@ from nibabel.affines import from_matvec
 from nibabel.orientations import axcodes2ornt
 
 from data_tools.errors import InputError, Problems, check_shape, reading
-from data_tools.files import visible
 from data_tools.geometry import Grid, Volume
+from data_tools.io.files import visible
 from data_tools.settings import Settings, required, setting
 from data_tools.volumes import NIFTI_SUFFIXES, has_suffix, read_array
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
-from data_tools.labels import read_targets
-from data_tools.patients import patient_key
-from data_tools.tables import Row, read_table
+from data_tools.io.labels import read_targets
+from data_tools.io.tables import Row, read_table
+from data_tools.motion.patients import patient_key
 from data_tools.volumes import read_mask
 
 COLUMNS = ("patient", "mr_gland", "ultrasound_gland", "mr_landmarks", "ultrasound_landmarks")
@@ -38,7 +38,8 @@ def gland_fingerprint(mask: Volume) -> str:
     return hashlib.sha256(str(profiles).encode()).hexdigest()[:16]
 
 
-def read_pairs(path: Path) -> list[Pair]:
+def read_pairs(path: Path | str) -> list[Pair]:
+    path = Path(path)
     problems, pairs = Problems(), []
     for row in read_table(path, COLUMNS):
         with problems.gather(f"{row.place}: "):

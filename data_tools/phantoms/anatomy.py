@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from data_tools.geometry import Grid, Volume
-from data_tools.synthetic import mark_synthetic
+from data_tools.io.synthetic import mark_synthetic
 from data_tools.volumes import write_volume
 
 # Separate random streams, so that no phantom is in two cohorts.

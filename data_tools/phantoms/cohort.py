@@ -10,19 +10,19 @@ from filelock import FileLock
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from data_tools.canvas import Canvas
-from data_tools.contours import POINT_COLUMNS
-from data_tools.files import atomic_folder
-from data_tools.motion_conversion import convert_motion
+from data_tools.io.files import atomic_folder
+from data_tools.io.synthetic import mark_synthetic
+from data_tools.motion.conversion import convert_motion
+from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords
-from data_tools.motion_sources import SourceSettings
 from data_tools.phantoms.anatomy import MOTION_STREAM, ULTRASOUND_STREAM, Anatomy
 from data_tools.phantoms.ultrasound import MECHANICS, scan
-from data_tools.reports import write_csv
+from data_tools.reporting.tables import write_csv
 from data_tools.simulation.cohort import simulate_cohort
-from data_tools.synthetic import mark_synthetic
-from data_tools.ultrasound_conversion import convert_ultrasound
-from data_tools.ultrasound_records import UltrasoundRecords
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import POINT_COLUMNS
+from data_tools.ultrasound.conversion import convert_ultrasound
+from data_tools.ultrasound.records import UltrasoundRecords
 from data_tools.volumes import write_volume
 
 log = logging.getLogger(__name__)

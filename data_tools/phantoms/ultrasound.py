@@ -6,14 +6,14 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from data_tools.annotations import SMALLEST_SLICE_MM2
-from data_tools.contours import RAYS, is_clockwise, landmarks_of_mask
 from data_tools.geometry import Grid, Volume, origins
-from data_tools.mesh import interpolation
+from data_tools.motion.mesh import interpolation
 from data_tools.phantoms.anatomy import Anatomy, texture
 from data_tools.simulation.loads import probe_at, simulate
 from data_tools.simulation.pelvis import build_pelvis
 from data_tools.simulation.settings import SimulationSettings
+from data_tools.ultrasound.annotations import SMALLEST_SLICE_MM2
+from data_tools.ultrasound.contours import RAYS, is_clockwise, landmarks_of_mask
 
 MECHANICS = SimulationSettings(nodes=600)
 _SIDE, _PIXEL_MM, _STEP_MM = 192, 0.45, 2.0

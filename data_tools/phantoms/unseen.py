@@ -6,8 +6,8 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from data_tools.files import atomic_folder
 from data_tools.geometry import Grid, Volume
+from data_tools.io.files import atomic_folder
 from data_tools.markups import Markups, write_markups
 from data_tools.phantoms.anatomy import UNSEEN_STREAM, Anatomy
 from data_tools.phantoms.ultrasound import scan
@@ -22,8 +22,8 @@ def write_unseen(folder: Path, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng([UNSEEN_STREAM, seed])
     anatomy = Anatomy(rng)
     sweep = scan(anatomy, rng)
-    turn = Rotation.from_euler("xyz", rng.uniform(-4, 4, 3), degrees=True).as_matrix()
-    to_scanner = from_matvec(turn, rng.uniform(-80, 80, 3))
+    rotation = Rotation.from_euler("xyz", rng.uniform(-4, 4, 3), degrees=True).as_matrix()
+    to_scanner = from_matvec(rotation, rng.uniform(-80, 80, 3))
     targets = anatomy.centre + np.array(list(_TARGETS.values())) * anatomy.radii
     with atomic_folder(folder, replaces="phantom") as partial:
         anatomy.write(partial, rng)

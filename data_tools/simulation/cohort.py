@@ -12,16 +12,16 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
-from data_tools.files import atomic_file, read_json, visible, write_json
 from data_tools.geometry import Volume
-from data_tools.patients import CENTRE_FILE, patient_folders
-from data_tools.reports import write_csv
-from data_tools.runs import exclusive
+from data_tools.io.files import atomic_file, read_json, visible, write_json
+from data_tools.io.synthetic import is_synthetic, mark_synthetic
+from data_tools.motion.patients import CENTRE_FILE, patient_folders
+from data_tools.reporting.tables import write_csv
 from data_tools.simulation.loads import simulate
 from data_tools.simulation.model_files import read_parameters, write_displacements, write_model
 from data_tools.simulation.pelvis import Pelvis, build_pelvis
 from data_tools.simulation.settings import SimulationSettings
-from data_tools.synthetic import is_synthetic, mark_synthetic
+from data_tools.training.runs import exclusive
 from data_tools.volumes import (
     find_volume,
     read_mask,
@@ -35,9 +35,14 @@ _LEDGER = "simulation.json"
 
 
 def simulate_cohort(
-    source: Path, output: Path, simulations: int, settings: SimulationSettings, jobs: int = -1
+    source: Path | str,
+    output: Path | str,
+    simulations: int,
+    settings: SimulationSettings,
+    jobs: int = -1,
 ) -> int:
     """Returns the number of draws that were rejected."""
+    source, output = Path(source), Path(output)
     problems, pelvises, digests = Problems(), {}, {}
     for folder in tqdm(patient_folders(source, output), "Meshing", unit="patient"):
         with problems.gather():

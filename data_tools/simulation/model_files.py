@@ -11,9 +11,9 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from data_tools.errors import InputError, reading
-from data_tools.files import atomic_file
-from data_tools.mesh import Mesh
-from data_tools.niftysim import numbers, parse_xml, read_model
+from data_tools.io.files import atomic_file
+from data_tools.motion.mesh import Mesh
+from data_tools.motion.niftysim import numbers, parse_xml, read_model
 from data_tools.simulation.statics import Problem
 
 # NiftySim reaches the static state by damped explicit steps. Density does not change that state,

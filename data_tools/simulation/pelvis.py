@@ -6,7 +6,7 @@ import numpy as np
 
 from data_tools.errors import InputError
 from data_tools.geometry import Volume
-from data_tools.mesh import HEX_CORNERS, Mesh
+from data_tools.motion.mesh import HEX_CORNERS, Mesh
 
 GLAND_LIMITS_ML = (2.0, 600.0)
 RECTUM_RADIUS_MM = 11.0
@@ -83,8 +83,8 @@ def _rings(
     offset = probe[:2] - hub
     farthest = max(np.linalg.norm(gland[:, :2] - hub, axis=1).max(), np.hypot(*offset) + radius)
     # Rays crowd towards the gland, and slices and rings towards where strain is greatest.
-    turn = np.linspace(-np.pi, np.pi, around, endpoint=False)
-    angles = turn - 0.45 * np.sin(turn)
+    azimuths = np.linspace(-np.pi, np.pi, around, endpoint=False)
+    angles = azimuths - 0.45 * np.sin(azimuths)
     rays = np.column_stack([np.sin(angles), np.cos(angles)])
     ahead = rays @ offset
     lengths = -ahead + np.sqrt(ahead**2 - offset @ offset + (farthest + _MARGIN_MM) ** 2)

@@ -9,7 +9,7 @@ from scipy.linalg import LinAlgError, solveh_banded
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import spsolve
 
-from data_tools.mesh import Mesh
+from data_tools.motion.mesh import Mesh
 
 # Of the reaction forces. Newton converges quadratically, so this leaves about a micrometre.
 _TOLERANCE = 1e-3

@@ -17,8 +17,8 @@ class Options(Settings):
 def main(options: Options, settings: DetectSettings) -> None:
     """Finds the six landmarks in unlabelled frames, in each input's own pixels."""
     import_tensorflow_quietly()
-    from data_tools.contours import FOUND
-    from landmark_net.detection import detect_all
+    from data_tools.ultrasound.contours import FOUND
+    from landmark_net.files.detection import detect_all
     from landmark_net.inference import LandmarkDetector
 
     rows = detect_all(LandmarkDetector(options.ckpt), options.input, options.output, settings)

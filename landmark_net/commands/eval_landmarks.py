@@ -17,12 +17,12 @@ class Options(Settings):
 def main(options: Options) -> None:
     """Prints Table 1 of Tuysuzoglu et al. 2018, with a column for each run."""
     import_tensorflow_quietly()
-    from data_tools.ultrasound_records import UltrasoundRecords
+    from data_tools.ultrasound.records import UltrasoundRecords
     from landmark_net.evaluation import evaluate, held_out
     from landmark_net.inference import LandmarkDetector
 
     detectors = [LandmarkDetector(folder) for folder in options.ckpt]
     records = UltrasoundRecords(detectors[0].run.records_folder(options.data))
-    output = options.output or options.ckpt[0] / "evaluation"
+    output = options.output or detectors[0].run.folder / "evaluation"
     table = evaluate(detectors, records, held_out(detectors, records, options.split), output)
     print(f"{table}\n\nThe report and overlays are in {output}.")

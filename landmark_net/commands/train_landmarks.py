@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Execution, Settings, required, setting
+from data_tools.settings import Execution, Settings, init_from_setting, required, setting
 from landmark_net.settings import LandmarkSettings
 
 
@@ -10,6 +10,7 @@ from landmark_net.settings import LandmarkSettings
 class Options(Settings):
     data: Path = required("Records from convert_ultrasound, or `phantom` for generated ones.")
     run_dir: Path = required("Folder for the run. The same command resumes it.")
+    init_from: Path | None = init_from_setting()
     phantom_size: int = setting(512, "With --data=phantom, the side of a frame in pixels.")
     phantom_spacing_mm: float = setting(0.169, "With --data=phantom, their spacing.")
 
@@ -18,8 +19,8 @@ class Options(Settings):
 def main(options: Options, settings: LandmarkSettings, execution: Execution) -> None:
     """Trains the landmark detector of Tuysuzoglu et al. 2018."""
     import_tensorflow_quietly()
-    from data_tools.canvas import Canvas
-    from data_tools.ultrasound_records import UltrasoundRecords
+    from data_tools.ultrasound.canvas import Canvas
+    from data_tools.ultrasound.records import UltrasoundRecords
     from landmark_net.training import train_landmarks
 
     if str(options.data) == "phantom":
@@ -29,5 +30,7 @@ def main(options: Options, settings: LandmarkSettings, execution: Execution) -> 
         records = ultrasound_records(canvas)
     else:
         records = UltrasoundRecords(options.data)
-    run = train_landmarks(records, options.run_dir, settings, execution)
+    run = train_landmarks(
+        records, options.run_dir, settings, execution, init_from=options.init_from
+    )
     print(f"Finished. Next: eval_landmarks --ckpt={run.folder}")

@@ -8,13 +8,13 @@ import SimpleITK as sitk
 import tensorflow as tf
 
 from cganmotion import export
-from cganmotion.batches import network_image
 from cganmotion.commands import export_motion
 from cganmotion.commands.sample_motion import main
+from cganmotion.gan.layers import network_image
 from cganmotion.loading import load_model
-from data_tools.checkpoints import load_arrays, save_arrays
 from data_tools.geometry import LPS_SIGNS, Volume
-from data_tools.nn.export import onnx_runner
+from data_tools.training.checkpoints import MODEL, save_weights
+from data_tools.training.export import onnx_runner
 from data_tools.volumes import read_field, read_volume
 from tests.helpers import flags, refusal
 
@@ -24,11 +24,11 @@ def test_members_are_drawn_by_their_priors_and_loaded_from_their_own_files(
 ):
     folder = shutil.copytree(gan_run, tmp_path / "run")
     for member, value in (("member3", -0.5), ("member7", 0.25)):
-        path = folder / member / "checkpoint.npz"
-        arrays = load_arrays(path, *np.load(path).files)
-        arrays["average/generator/conv0/kernel"] *= 0
-        arrays["average/generator/conv0/bias"][:] = np.arctanh(value)
-        save_arrays(path, arrays)
+        sampler = load_model(folder).samplers[0]
+        sampler.generator.get_layer("conv0").set_weights(
+            [np.zeros((3, 3, 3, 6, 3)), np.full(3, np.arctanh(value))]
+        )
+        save_weights(sampler, folder / member / MODEL, step=3)
     model = load_model(folder)
     fields = np.concatenate(list(model.chunks(motion_records.image("case0"), 1500, seed=0)))
     scaled = fields[:, 0, 0, 0, 0] / model.scale_mm
@@ -59,7 +59,7 @@ def test_nifti_and_hdf5_hold_the_same_fields_in_the_mrs_space(kind, request, pat
     assert warped.at([moved]) == pytest.approx(read_volume(mr).at([point]), rel=0.05)
 
 
-@pytest.mark.parametrize("fault", ["no run", "newer", "pickle", "untrained"])
+@pytest.mark.parametrize("fault", ["no run", "newer", "pickle", "damaged", "untrained"])
 def test_bad_runs_are_refused_without_running_code(fault, gan_run, patients, tmp_path, capsys):
     folder = shutil.copytree(gan_run, tmp_path / "run")
     if fault == "no run":
@@ -67,12 +67,17 @@ def test_bad_runs_are_refused_without_running_code(fault, gan_run, patients, tmp
     elif fault == "newer":
         (folder / "run.json").write_text(json.dumps({"format_version": 99}))
     elif fault == "pickle":
+        (folder / "member3" / MODEL).unlink()
         np.savez(folder / "member3" / "checkpoint.npz", step=np.array([{}], object))
+    elif fault == "damaged":
+        (folder / "member3" / MODEL).write_text("damaged")
     else:
         shutil.rmtree(folder / "member3")
     mr = patients / "case0" / "mr.nii.gz"
     message = refusal(main, capsys, ckpt=folder, image=mr, output=tmp_path / "u")
-    assert {"no run": "not a run", "untrained": "no checkpoint"}.get(fault, fault) in message
+    assert {"no run": "not a run", "damaged": "cannot be read", "untrained": "no checkpoint"}.get(
+        fault, fault
+    ) in message
     assert not (tmp_path / "u").exists()
 
 
@@ -85,7 +90,10 @@ def test_exports_agree_with_keras(kind, request, motion_records, tmp_path):
     if kind == "gan_run":
         seen = network_image(image.array, 10)[None]
         cases = [
-            (inputs | {"member": np.array(index, "i4")}, model.scale_mm * sampler(noise, seen))
+            (
+                inputs | {"member": np.array(index, "i4")},
+                model.scale_mm * sampler({"noise": noise, "image": seen}),
+            )
             for index, sampler in enumerate(model.samplers)
         ]
     else:

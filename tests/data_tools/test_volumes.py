@@ -5,9 +5,9 @@ import pytest
 import SimpleITK as sitk
 
 from data_tools.errors import InputError
-from data_tools.geometry import LPS_SIGNS, Volume
+from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.motion_records import MotionGrids
-from data_tools.volumes import read_field, read_volume, write_volume
+from data_tools.volumes import label_values, read_field, read_mask, read_volume, write_volume
 from tests.helpers import blob, oblique_grid
 
 GRID = oblique_grid()
@@ -107,3 +107,29 @@ def test_nrrd_without_spacing_is_refused(tmp_path):
     (tmp_path / "mr.nrrd").write_bytes(header + bytes(range(8)))
     with pytest.raises(InputError, match="no 3D spacing"):
         read_volume(tmp_path / "mr.nrrd")
+
+
+def test_a_prepared_mr_has_two_millimetre_voxels_zero_mean_and_unit_variance():
+    grid = oblique_grid()
+    image = MotionGrids().prepare(blob(grid, grid.centre + [6, -4, 2]))
+    assert image.grid.shape == (60, 60, 60) and image.grid.spacing.tolist() == [2, 2, 2]
+    assert (image.array.mean(), image.array.std()) == pytest.approx((0, 1), abs=1e-4)
+    assert not image.array[~grid.contains(image.grid.points())].any()
+    peak = image.grid.points()[image.array > 0.9 * image.array.max()].mean(axis=0)
+    np.testing.assert_allclose(peak, grid.centre + [6, -4, 2], atol=0.5)
+
+
+@pytest.mark.parametrize("peak", [1.0, 255.0])
+def test_a_soft_mask_is_cut_at_half_its_peak(tmp_path, peak):
+    grid = Grid.cube([0, 0, 0], 40, 1.0)
+    soft = peak * blob(grid, [0.5] * 3, 8).array / 100
+    write_volume(str(tmp_path / "m.nii.gz"), Volume(soft.round() if peak > 1 else soft, grid))
+    volume = 4 / 3 * np.pi * (8 * np.sqrt(2 * np.log(2))) ** 3
+    assert read_mask(str(tmp_path / "m.nii.gz")).array.sum() == pytest.approx(volume, rel=0.03)
+
+
+def test_many_labels_and_resampled_zones_all_count():
+    labels = np.arange(30.0)
+    assert label_values(labels).tolist() == labels.tolist()
+    zones = np.array([0, 0.4, 0.6, *[1] * 20, 1.5, *[2] * 20, 1.2, 0.3])
+    assert label_values(zones).sum() == 43

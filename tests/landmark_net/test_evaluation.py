@@ -1,17 +1,22 @@
 import json
 import shutil
+import signal
+from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from data_tools.contours import RAYS
-from data_tools.runs import Run
-from data_tools.ultrasound_records import Frame
-from landmark_net import metrics
-from landmark_net.batches import LandmarkBatches
+from data_tools.ultrasound.contours import RAYS
+from data_tools.ultrasound.records import Frame
+from landmark_net import LandmarkDetector, metrics
 from landmark_net.commands import train_landmarks
 from landmark_net.commands.eval_landmarks import main
-from tests.helpers import assert_same_checkpoint, flags, read_rows, refusal
+from landmark_net.runs import LandmarkRun, split_of
+from landmark_net.settings import LandmarkSettings
+from landmark_net.training import train_landmarks as train
+from tests.helpers import assert_same_checkpoint, flags, read_rows, refusal, summaries
 
 
 def test_dice_and_contour_distance_of_circles():
@@ -39,7 +44,7 @@ def test_a_trained_detector_beats_the_mean_shape_on_test_patients(landmark_run, 
     assert main(flags(ckpt=landmark_run)) == 0
     assert "Landmark 6, 80th percentile" in capsys.readouterr().out
     report = json.loads((landmark_run / "evaluation" / "metrics.json").read_text())
-    assert report["patients"] == Run.open(landmark_run, "landmarks").split["test"]
+    assert report["patients"] == LandmarkRun.open(landmark_run).split["test"]
     assert list(report["models"]) == ["Noise", "Mean shape", "Multitask"]
     ours, mean_shape = report["models"]["Multitask"], report["models"]["Mean shape"]
     assert ours["mean_mm"] < 1.5 < 2.5 < mean_shape["mean_mm"]
@@ -55,19 +60,52 @@ def test_runs_in_one_table_must_share_a_split(landmark_run, tmp_path, capsys):
     assert "share a split" in refusal(main, capsys, ckpt=f"{landmark_run},{other}")
 
 
-def test_an_interrupted_run_ends_as_an_unbroken_one(ultrasound_records, tmp_path, monkeypatch):
-    values = {"data": ultrasound_records.folder, "filters": 1, "steps": 6, "validate_every": 2}
-    values |= {"checkpoint_every": 3}
-    read = LandmarkBatches.__call__
-
-    def interrupted(batches, step):
-        if step == 4:
-            raise KeyboardInterrupt
-        return read(batches, step)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(LandmarkBatches, "__call__", interrupted)
-        assert train_landmarks.main(flags(**values, run_dir=tmp_path / "a")) == 130
+@pytest.mark.skipif(tf.config.list_physical_devices("GPU") != [], reason="A GPU does not repeat.")
+def test_an_interrupted_run_ends_as_an_unbroken_one(ultrasound_records, tmp_path):
+    values = {"filters": 1, "steps": 7, "validate_every": 2, "empty_share": 0.2}
+    ctrl_c = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: batch == 2 and signal.raise_signal(signal.SIGINT)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(ultrasound_records, tmp_path / "a", LandmarkSettings(**values), callbacks=[ctrl_c])
     for name in "ab":
-        assert train_landmarks.main(flags(**values, run_dir=tmp_path / name)) == 0
-    assert_same_checkpoint(*(tmp_path / name / "network" / "checkpoint.npz" for name in "ab"))
+        given = flags(**values, data=ultrasound_records.folder, run_dir=tmp_path / name)
+        assert train_landmarks.main(given) == 0
+    assert_same_checkpoint(*(tmp_path / name / "network" for name in "ab"))
+    validated = summaries(tmp_path / "a/network")["validation/error_mm"]
+    assert [event.step for event in validated] == [2, 4, 6, 7]
+
+
+def test_the_papers_32_patients_split_into_23_6_and_3():
+    split = split_of(SimpleNamespace(patients=[f"p{n}" for n in range(32)]), LandmarkSettings())
+    assert [len(split[part]) for part in ("train", "validation", "test")] == [23, 6, 3]
+    assert len({name for part in split.values() for name in part}) == 32
+
+
+def test_init_from_starts_well_and_never_scores_the_first_runs_patients(
+    landmark_run, ultrasound_records, tmp_path
+):
+    values = {"filters": 8, "sigma_mm": 3, "steps": 2, "learning_rate": 1e-5, "split_seed": 1}
+    given = flags(**values, data=ultrasound_records.folder, run_dir=tmp_path, test_share=0.6)
+    assert train_landmarks.main([*given, f"--init_from={landmark_run}"]) == 0
+    assert main(flags(ckpt=tmp_path / "network")) == 0
+    report = json.loads((tmp_path / "evaluation" / "metrics.json").read_text())
+    tests = [set(LandmarkDetector(one).run.split["test"]) for one in (landmark_run, tmp_path)]
+    assert set(report["patients"]) == tests[0] & tests[1]
+    assert report["models"]["Multitask GAN"]["mean_mm"] < 1.5
+
+
+def test_overlays_come_worst_first_with_targets_predictions_and_the_contour(
+    landmark_run, monkeypatch
+):
+    drawn = []
+    monkeypatch.setattr(
+        "landmark_net.evaluation.save_figure", lambda figure, _: drawn.append(figure)
+    )
+    assert main(flags(ckpt=landmark_run)) == 0
+    errors = []
+    for axes in (one for one in drawn[0].axes if one.lines):
+        target, predicted = (line.get_xydata() for line in axes.lines)
+        errors.append(np.linalg.norm(target - predicted, axis=1).mean())
+        assert len(axes.images) == 2 and len(axes.patches) == 1
+    assert len(errors) == 8 and errors == sorted(errors, reverse=True)

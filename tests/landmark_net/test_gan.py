@@ -1,36 +1,83 @@
+from dataclasses import astuple
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import special
 
-from landmark_net import losses
-from landmark_net.batches import LandmarkBatches
-from landmark_net.gan import LandmarkGan
-from landmark_net.networks import Detector, Discriminator, UpConv
+from data_tools.commands.flags import parse_flags
+from data_tools.training.checkpoints import load_weights
+from data_tools.ultrasound.canvas import Canvas
+from landmark_net import LandmarkGan, losses, metrics
+from landmark_net.commands.train_landmarks import Options
+from landmark_net.layers import UpConv2D
+from landmark_net.networks import build_detector, build_discriminator
 from landmark_net.settings import LandmarkSettings
+from landmark_net.training import keep_if_best
+from tests.helpers import ROOT, normalized_by, with_random_weights
 
 RNG = np.random.default_rng(0)
+SMALL = Canvas(size=32, spacing_mm=2)
 
 
 def test_the_papers_architecture():
-    detector, discriminator = Detector(LandmarkSettings()), Discriminator(LandmarkSettings(), 512)
-    widths = [32, 64, 128, 256, 512]
-    assert [layer.channels for layer in detector.layers] == [*widths, *widths[::-1], 8]
-    assert [layer.kernel.shape[0] for layer in detector.layers] == [5] * 10 + [1]
-    assert [layer.channels for layer in discriminator.encoder] == [*widths, 512]
-    assert Detector(LandmarkSettings(variant="baseline", filters=1)).head.channels == 7
+    settings, widths = LandmarkSettings(), [32, 64, 128, 256, 512]
+    networks = build_detector(settings, 512), build_discriminator(settings, 512)
+    detector, discriminator = (
+        [
+            (one.kernel.shape[0], *one.output.shape[2:])
+            for one in network.layers
+            if hasattr(one, "kernel")
+        ]
+        for network in networks
+    )
+    encoder = [(5, 512 // 2**level, width) for level, width in enumerate(widths)]
+    assert detector == [*encoder, *encoder[::-1], (1, 512, 8)]
+    sizes = [512, 128, 32, 8, 4, 2]
+    assert discriminator == [*zip([5] * 6, sizes, [*widths, 512], strict=True), (1, 1, 1)]
+
+
+def test_the_contour_adds_one_channel_to_the_last_layer_and_nothing_else():
+    plain, multitask = (
+        build_detector(LandmarkSettings(variant=v, filters=2), 32)
+        for v in ("baseline", "multitask")
+    )
+    assert plain.output.shape[-1] == 7 and multitask.count_params() - plain.count_params() == 2 + 1
+
+
+def test_both_networks_are_convolution_normalisation_relu_and_pooling_or_up_sampling():
+    gan = with_random_weights(LandmarkGan(LandmarkSettings(filters=2), SMALL))
+    image, contour = np.float32(RNG.random((2, 3, 32, 32, 1)))
+
+    def convolved(network, name, x):
+        kernel, *bias = network.get_layer(name).get_weights()
+        x = tf.nn.conv2d(x, kernel, 1, "SAME").numpy()
+        return x + bias[0] if bias else np.maximum(normalized_by(network, name, x), 0)
+
+    x = image
+    for level in range(5):
+        x = tf.nn.max_pool2d(convolved(gan.detector, f"encoder{level}", x), 2, 2, "SAME").numpy()
+    for level in (4, 3, 2, 1, 0):
+        x = convolved(gan.detector, f"decoder{level}", x.repeat(2, axis=1).repeat(2, axis=2))
+    np.testing.assert_allclose(gan.detector(image), convolved(gan.detector, "head", x), atol=1e-4)
+    x = np.concatenate([image, contour], axis=-1)
+    for level in range(3):
+        x = tf.nn.max_pool2d(convolved(gan.discriminator, f"encoder{level}", x), 4, 4, "SAME")
+    logits = convolved(gan.discriminator, "head", x)[:, 0, 0]
+    np.testing.assert_allclose(gan.discriminator([image, contour]), logits, atol=1e-4)
 
 
 def test_the_fast_decoder_layer_is_up_sampling_then_a_convolution():
-    layer, x = UpConv(3, 2, normalise=False, name="c"), np.float32(RNG.normal(size=(2, 5, 4, 3)))
+    layer, x = UpConv2D(2, 5, padding="same"), np.float32(RNG.normal(size=(2, 5, 4, 3)))
+    found = layer(x)
     expected = tf.nn.conv2d(keras.layers.UpSampling2D()(x), layer.kernel, 1, "SAME")
-    np.testing.assert_allclose(layer(x), expected, atol=1e-5)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_equations_one_to_four_against_scipy():
-    logits, other = np.float32(RNG.normal(0, 3, (2, 2, 7, 4, 4)))
-    targets, p, q = special.softmax(other, axis=1), special.expit(logits), special.expit(other)
+    logits, other = np.float32(RNG.normal(0, 3, (2, 2, 4, 4, 7)))
+    targets, p, q = special.softmax(other, axis=-1), special.expit(logits), special.expit(other)
     found = [
         losses.landmark_loss(targets, logits),
         losses.contour_loss(q, logits),
@@ -38,7 +85,7 @@ def test_equations_one_to_four_against_scipy():
         losses.adversarial_loss(other),
     ]
     expected = [
-        (targets * special.log_softmax(logits, axis=1)).sum(axis=1),
+        (targets * special.log_softmax(logits, axis=-1)).sum(axis=-1),
         q * np.log(p) + (1 - q) * np.log(1 - p),
         np.log(p) + np.log(1 - q),
         np.log(q),
@@ -49,36 +96,61 @@ def test_equations_one_to_four_against_scipy():
 @pytest.mark.parametrize("variant", ["baseline", "multitask", "adversarial"])
 def test_equation_five_and_alternating_updates(variant, ultrasound_records, monkeypatch):
     settings = LandmarkSettings(variant=variant, filters=2)
-    gan, descents = LandmarkGan(settings, 32), {}
-    descend = gan.descend
+    gan, descents = LandmarkGan(settings, SMALL), {}
+    gan.compile()
+    apply_gradients = gan.apply_gradients
 
-    def watched(network, loss, tape):
+    def watched(name, loss, tape):
         before = [variable.numpy() for variable in gan.trainable_variables]
-        descend(network, loss, tape)
+        logs = apply_gradients(name, loss, tape)
         pairs = zip(gan.trainable_variables, before, strict=True)
         changed = {id(v) for v, old in pairs if not np.array_equal(v.numpy(), old)}
-        assert changed and changed <= set(map(id, network.trainable_variables))
-        descents[network.name] = float(loss)
+        assert changed and changed <= set(map(id, gan.networks[name].trainable_variables))
+        descents[name] = float(loss)
+        return logs
 
-    monkeypatch.setattr(LandmarkGan, "descend", staticmethod(watched))
-    frames = ultrasound_records.frames(ultrasound_records.patients)
-    results = gan.train_step(LandmarkBatches(ultrasound_records, frames, settings)(0))
+    monkeypatch.setattr(LandmarkGan, "apply_gradients", staticmethod(watched))
+    results = gan.train_step(next(iter(gan.dataset(ultrasound_records))))
     assert list(descents) == ["discriminator", "detector"][variant != "adversarial" :]
     assert ("loss/contour" in results) == (variant != "baseline")
     terms = [float(results.get(f"loss/{n}", 0)) for n in ("landmarks", "contour", "adversarial")]
     assert descents["detector"] == pytest.approx(np.dot(terms, [1, 1, 0.02]))
 
 
-def test_only_a_better_validation_replaces_the_best_weights():
-    gan = LandmarkGan(LandmarkSettings(variant="baseline", filters=1), 32)
+def test_the_adversarial_detector_learns_and_d_reaches_it(ultrasound_records):
+    values = {"filters": 8, "sigma_mm": 3, "steps": 500, "learning_rate": 0.01}
+    gan = LandmarkGan(LandmarkSettings(**values, adversarial_ramp=1), SMALL)
+    gan.compile()
+    names = ultrasound_records.patients
+    dataset, quietly = gan.dataset(ultrasound_records, names[:32]), {"shuffle": False, "verbose": 0}
+    history = gan.fit(dataset, steps_per_epoch=50, epochs=10, **quietly).history
+    assert min(history["loss/discriminator"]) < 0.9 * 2 * np.log(2)
+    detector, frames = gan.frame_detector, ultrasound_records.frames(names[32:])
+    found = [detector.peaks(detector.maps(ultrasound_records.pixels(one)))[0] for one in frames]
+    assert np.mean([metrics.dice(a, b.points) for a, b in zip(found, frames, strict=True)]) > 0.92
+    gan.compile(landmark_loss=lambda *_: 0.0, contour_loss=lambda *_: 0.0)
+    assert gan.fit(dataset, steps_per_epoch=1, **quietly).history["gradient_norm/detector"][0] > 0
+
+
+def test_only_a_better_validation_replaces_the_best_weights(tmp_path):
+    network = build_detector(LandmarkSettings(variant="baseline", filters=1), 32)
     for value, error in ((1, 3.0), (2, 2.0), (3, 2.5)):
-        gan.detector.head.bias.assign([value] * 7)
-        gan.keep_if_best(error, 0.5)
-    assert gan.state()["best/detector/head/bias"].numpy().tolist() == [2] * 7
+        network.get_layer("head").bias.assign([value] * 7)
+        keep_if_best(network, tmp_path / "best.weights.h5", error)
+    load_weights(network, tmp_path / "best.weights.h5")
+    assert network.get_layer("head").bias.numpy().tolist() == [2] * 7
 
 
 def test_a_ramp_brings_lambda_two_from_nothing_to_the_papers_value():
-    gan = LandmarkGan(LandmarkSettings(filters=2, steps=200, adversarial_ramp=0.5), 32)
+    gan = LandmarkGan(LandmarkSettings(filters=2, steps=200, adversarial_ramp=0.5), SMALL)
     for step, weight in ((0, 0), (50, 0.02 / 8), (100, 0.02), (199, 0.02)):
-        gan.optimizers["detector"].iterations.assign(step)
+        gan.step.assign(step)
         assert float(gan.adversarial_weight()) == pytest.approx(weight)
+
+
+def test_the_papers_flags_are_the_defaults():
+    options, settings = parse_flags(
+        [Options, LandmarkSettings], [f"--flagfile={ROOT}/landmarks.flags"]
+    )
+    assert settings == LandmarkSettings(batch_size=settings.batch_size)
+    assert (options.phantom_size, options.phantom_spacing_mm) == astuple(Canvas()) == (512, 0.169)

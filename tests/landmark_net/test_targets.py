@@ -4,15 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from data_tools.canvas import Canvas
-from data_tools.contours import RAYS, closed_spline
 from data_tools.sweeps import Sweep
-from landmark_net.batches import move, random_motion
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import RAYS, closed_spline
+from landmark_net import targets as drawn
+from landmark_net.dataset import landmark_dataset, move_images, move_points, random_motions
 from landmark_net.decoding import find_peaks
 from landmark_net.settings import LandmarkSettings
-from landmark_net.targets import contour_targets, landmark_targets
 
 seeds = st.integers(0, 2**31)
+
+
+def landmark_targets(*arguments):
+    """With the classes first."""
+    return np.moveaxis(drawn.landmark_targets(*arguments).numpy(), -1, 1)
 
 
 def test_a_lone_landmark_shares_each_pixel_with_the_background():
@@ -49,7 +54,7 @@ def test_a_peak_at_the_edge_is_found():
 
 
 def test_the_contour_is_a_blurred_closed_curve_through_the_points():
-    contour = contour_targets(closed_spline([30, 34] + 20 * RAYS)[None], 64, 2.0)[0, ..., 0]
+    contour = drawn.contour_targets(closed_spline([30, 34] + 20 * RAYS)[None], 64, 2.0)[0, ..., 0]
     y, x = np.indices((64, 64))
     np.testing.assert_allclose(
         contour, np.exp(-((np.hypot(x - 30, y - 34) - 20) ** 2) / 8), atol=0.06
@@ -60,18 +65,42 @@ def test_the_contour_is_a_blurred_closed_curve_through_the_points():
 def test_augmentation_moves_image_and_points_together(seed):
     y, x = np.indices((96, 96))
     spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
-    motion = random_motion(
-        np.random.default_rng(seed), LandmarkSettings(augmentation="combined"), 0.676
-    )
-    image, points = move(spot, np.array([[60.3, 35.6]]), *motion)
-    np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], points[0], atol=0.02)
+    *motion, _ = random_motions([seed, 0], 1, LandmarkSettings(augmentation="combined"), 0.676)
+    image = move_images(spot[None, ..., None], *motion).numpy()[0, ..., 0]
+    points = move_points(np.float32([[[60.3, 35.6]]]), *motion, 96)
+    np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], points[0, 0], atol=0.02)
 
 
 def test_the_papers_augmentation_triples_the_data():
-    rng = np.random.default_rng(0)
-    motions = [m for _ in range(900) if (m := random_motion(rng, LandmarkSettings(), 0.169))]
-    shifts = np.abs([shift for _, shift in motions if shift.any()])
-    turns = np.abs([np.degrees(np.arcsin(m[1, 0])) for m, shift in motions if not shift.any()])
-    assert (len(shifts), len(turns)) == pytest.approx((300, 300), abs=45)
-    assert (shifts.min(), shifts.max()) == pytest.approx((30, 70), abs=1)
-    assert (turns.min(), turns.max()) == pytest.approx((4, 7), abs=0.1)
+    matrices, shifts, changed = map(
+        np.array, random_motions([0, 0], 900, LandmarkSettings(), 0.169)
+    )
+    angles = np.degrees(np.arcsin(matrices[:, 1, 0]))
+    assert np.array_equal(changed, shifts.any(axis=1) + (angles != 0))
+    assert not (shifts.any(axis=1) & (angles != 0)).any()
+    for values, ends in ((shifts[shifts.any(axis=1)], (30, 70)), (angles[angles != 0], (4, 7))):
+        assert len(values) == pytest.approx(300, abs=45)
+        assert (np.abs(values).min(), values.max(), -values.min()) == pytest.approx(
+            (*ends, ends[1]), rel=0.02
+        )
+
+
+def test_moved_frames_get_noise_of_five_hundredths_and_the_rest_stay_as_they_are(
+    ultrasound_records,
+):
+    frame = ultrasound_records.frames(["p0"])[0]
+    batches = (
+        next(
+            iter(
+                landmark_dataset(
+                    ultrasound_records, [frame], LandmarkSettings(batch_size=60, **one)
+                )
+            )
+        )
+        for one in ({}, {"noise": 0})
+    )
+    noisy, clean = (batch["image"].numpy()[..., 0] for batch in batches)
+    deviations = (noisy - clean).std(axis=(1, 2))
+    still = deviations == 0
+    assert 10 < still.sum() < 30 and deviations[~still] == pytest.approx(0.05, rel=0.1)
+    assert np.abs(noisy[still] - ultrasound_records.pixels(frame) / 255).max() < 1e-5

@@ -10,11 +10,11 @@ from cganmotion.fitting.bias import TERMS, regress
 from cganmotion.fitting.cases import cases_of
 from cganmotion.fitting.learning import Calibrator
 from cganmotion.fitting.prior import Scales
-from data_tools.contours import SPACE_COLUMNS
 from data_tools.errors import InputError
 from data_tools.pairs.conversion import convert_pairs
 from data_tools.pairs.layouts import LayoutSettings
 from data_tools.pairs.table import read_pairs
+from data_tools.ultrasound.contours import SPACE_COLUMNS
 from tests.glands import write_stacked_pair
 from tests.helpers import flags, read_rows, refusal, write_table
 

@@ -11,9 +11,9 @@ from nibabel.affines import apply_affine
 from PIL import Image
 
 from cganmotion.commands.fit_motion import main
-from data_tools.contours import SPACE_COLUMNS
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.markups import Markups, read_markups, write_markups
+from data_tools.ultrasound.contours import SPACE_COLUMNS
 from data_tools.volumes import read_mask, read_volume, write_volume
 from tests.glands import CENTRE, MOTION, TARGETS, gland, surface_points, ultrasound_grid
 from tests.helpers import (

@@ -1,0 +1,46 @@
+"""What TensorBoard shows of a motion model as it trains."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cganmotion.evaluation.figures import samples_figure
+from cganmotion.evaluation.metrics import NearestErrors
+from cganmotion.gan.groups import GROUPS
+from cganmotion.model import MotionModel
+from data_tools.motion_records import MotionRecords
+
+_PATIENTS = {"train": 2, "validation": 8}
+_SAMPLES = 64
+
+
+def motion_report(
+    model: MotionModel,
+    records: MotionRecords,
+    split: Mapping[str, Sequence[str]],
+    groups: Sequence[int] = range(GROUPS),
+) -> dict[str, float | Figure]:
+    """Against simulations in `groups`. Patients and noise are fixed, so that reports compare."""
+    report: dict[str, float | Figure] = {}
+    for part, count in _PATIENTS.items():
+        patients = [name for name in split[part] if records.simulations_in(name, groups)]
+        rows = []
+        for patient in patients[:count]:
+            real = records.fields(patient, records.simulations_in(patient, groups)[:_SAMPLES])
+            fields = next(model.chunks(records.image(patient), _SAMPLES, seed=0))
+            errors = NearestErrors(real)
+            errors.add(fields)
+            rows.append(
+                [errors.generalisability, errors.specificity, *map(_spread, (fields, real))]
+            )
+            if "fields" not in report:
+                report["fields"] = samples_figure(records, {patient: (real[0], fields[:3])})
+        names = ["generalisability_mm", "specificity_mm", "spread_mm", "simulated_spread_mm"]
+        for name, values in zip(names, zip(*rows, strict=True), strict=False):
+            report[f"{part}/{name}"] = float(np.mean(values))
+    return report
+
+
+def _spread(fields: np.ndarray) -> float:
+    return float(np.sqrt(fields.var(axis=0).sum(axis=-1).mean()))

@@ -1,0 +1,50 @@
+"""The paper's Figs. 4 and 5."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from data_tools.geometry import Volume
+from data_tools.motion_records import MotionRecords
+from data_tools.reporting.figures import draw_field, panels
+
+
+def samples_figure(
+    records: MotionRecords, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]
+) -> Figure:
+    """Fig. 4: for each patient, one simulated field and then generated ones, over the MR."""
+    columns = 1 + max(len(samples) for _, samples in rows.values())
+    figure, grid = panels(len(rows), columns, inches=2.4)
+    top_mm = max(float(np.linalg.norm(real, axis=-1).max()) for real, _ in rows.values())
+    for row, (patient, (real, samples)) in zip(grid, rows.items(), strict=True):
+        image = records.image(patient)
+        for axes, field in zip(row, [real, *samples], strict=False):
+            draw_field(axes, image, Volume(field, records.field_grid(patient)), "axial", top_mm)
+        row[0].set_ylabel(patient)
+    for column, axes in enumerate(grid[0]):
+        axes.set_title(f"Sample {column}" if column else "Simulated")
+    figure.colorbar(grid[0, 0].collections[0], ax=grid, label="mm", shrink=0.7)
+    return figure
+
+
+def conditioner_figure(image: np.ndarray, features: np.ndarray) -> Figure:
+    """Fig. 5, right: the middle axial slice of the MR, and of C(y)'s first channels."""
+    volumes = [image, *np.moveaxis(features, -1, 0)[:16]]
+    figure, (row,) = panels(1, len(volumes), inches=1.2)
+    for index, (axes, volume) in enumerate(zip(row, volumes, strict=True)):
+        axes.imshow(volume[::-1, ::-1, len(volume) // 2].T, "gray")
+        axes.set(xticks=[], yticks=[], title=str(index or "MR"))
+    return figure
+
+
+def box_plots(errors: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+    """Fig. 5, left: `errors[measure][model]` has a value a patient."""
+    figure, (row,) = panels(1, len(errors), inches=4.5)
+    for axes, (measure, models) in zip(row, errors.items(), strict=True):
+        axes.boxplot(list(models.values()), tick_labels=list(models))
+        axes.set(title=measure, ylabel="RMSE (mm)", ylim=(0, None))
+        axes.tick_params("x", labelrotation=30)
+        for label in axes.get_xticklabels():
+            label.set_horizontalalignment("right")
+    return figure

@@ -1,0 +1,84 @@
+"""3 x 3 x 3 convolutions whose gradients are quick on any CPU.
+
+Without AVX-512, oneDNN takes 100 times longer over a 3D kernel's gradient than over the
+convolution itself. The planar form finds that one gradient with a 2D kernel instead.
+"""
+
+import functools
+import os
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from data_tools.training import Tensor
+
+
+@functools.cache
+def needs_planar_gradients() -> bool:
+    if tf.config.list_logical_devices("GPU"):
+        return False
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    avx512 = any(name.startswith(("AVX512", "X86_V4")) for name in extensions)
+    return not avx512 or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
+
+
+def conv3d(x: Tensor, kernel: Tensor, training: bool) -> Tensor:
+    """With zero padding. The kernel is (3, 3, 3, in, out)."""
+    convolve = _planar_conv if training and needs_planar_gradients() else _conv
+    return convolve(x, tf.convert_to_tensor(kernel))
+
+
+def deconv3d(x: Tensor, kernel: Tensor, training: bool) -> Tensor:
+    """Transposed, with a stride of 2. The kernel is (3, 3, 3, out, in)."""
+    deconvolve = _planar_deconv if training and needs_planar_gradients() else _deconv
+    return deconvolve(x, tf.convert_to_tensor(kernel))
+
+
+def _conv(x: Tensor, kernel: Tensor) -> Tensor:
+    return ops.conv(x, kernel, padding="same")
+
+
+def _deconv(x: Tensor, kernel: Tensor) -> Tensor:
+    return ops.conv_transpose(x, kernel, strides=2, padding="same")
+
+
+@tf.custom_gradient
+def _planar_conv(x: Tensor, kernel: Tensor) -> Tensor:
+    def mirrored(weights: Tensor) -> Tensor:
+        return ops.swapaxes(ops.flip(weights, (0, 1, 2)), 3, 4)
+
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        # Either of the two can be the one that is copied three times, so the narrower is.
+        if x.shape[-1] <= upstream.shape[-1]:
+            of_kernel = _kernel_gradient(x, upstream, stride=1)
+        else:
+            of_kernel = mirrored(_kernel_gradient(upstream, x, stride=1))
+        return _conv(upstream, mirrored(kernel)), of_kernel
+
+    return _conv(x, kernel), gradients
+
+
+@tf.custom_gradient
+def _planar_deconv(x: Tensor, kernel: Tensor) -> Tensor:
+    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        of_x = ops.conv(upstream, kernel, strides=2, padding="same")
+        return of_x, _kernel_gradient(upstream, x, stride=2)
+
+    return _deconv(x, kernel), gradients
+
+
+def _kernel_gradient(x: Tensor, upstream: Tensor, stride: int) -> Tensor:
+    """Of a convolution of `x`: the three planes that meet an output plane become its channels."""
+    _, planes, rows, columns, channels = x.shape
+    stack = ops.reshape(x, (-1, planes, rows * columns * channels))
+    stack = ops.pad(stack, [(0, 0), (2 - stride, 1), (0, 0)])
+    # A gather copies whole planes, where a strided slice copies number by number.
+    taps = [tf.gather(stack, tap + np.arange(0, planes, stride), axis=1) for tap in range(3)]
+    joined = ops.concatenate([ops.reshape(one, (-1, rows, columns, channels)) for one in taps], -1)
+    flat = ops.reshape(upstream, (-1, *upstream.shape[2:]))
+    shape = (3, 3, 3 * channels, upstream.shape[-1])
+    gradient = tf.compat.v1.nn.conv2d_backprop_filter(
+        joined, shape, flat, (1, stride, stride, 1), "SAME"
+    )
+    return ops.moveaxis(ops.reshape(gradient, (3, 3, 3, channels, -1)), 2, 0)

@@ -1,0 +1,1 @@
+"""Files, tables, label images, TFRecord shards and DICOM."""

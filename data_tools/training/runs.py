@@ -1,0 +1,187 @@
+"""Run folders: settings, split, scale and data location, saved beside the weights."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import cattrs.preconf.json
+from filelock import FileLock, Timeout
+
+from data_tools.errors import InputError, reading
+from data_tools.io.files import read_versioned, visible, write_json
+from data_tools.io.records import Records
+from data_tools.io.synthetic import NOTICE
+from data_tools.settings import Settings
+from data_tools.training import checkpoints, migrations
+from data_tools.training.checkpoints import CHECKPOINT, MODEL
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+RUN_FILE = "run.json"
+_RUN_FILES = (RUN_FILE, CHECKPOINT, MODEL, migrations.VERSION_1_CHECKPOINT)
+_JSON = cattrs.preconf.json.make_converter(detailed_validation=False)
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """The run that another began from, and whom it and its own forebears had seen."""
+
+    folder: str
+    patients: tuple[str, ...]
+    hashes: tuple[str, ...]  # Of their images.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Each kind of model has a subclass, with whatever else it needs."""
+
+    kind: ClassVar[str]
+    # A run with no schedule may be given more steps.
+    extendable: ClassVar[bool] = False
+
+    folder: Path
+    settings: Settings
+    data: str
+    data_fingerprint: str
+    synthetic: bool
+    split: dict[str, list[str]]
+    inherited: Inherited | None = None
+
+    @classmethod
+    def open(cls, path: Path | str) -> Self:
+        return open_run(path, cls)
+
+    @classmethod
+    def start(
+        cls, folder: Path | str, records: Records, source: "Run | None" = None, **values: Any
+    ) -> Self:
+        """Makes the run folder, or checks that the one there is this same run."""
+        folder = Path(folder)
+        run = cls(
+            folder=folder,
+            data=str(records.folder.resolve()),
+            data_fingerprint=records.fingerprint,
+            synthetic=records.synthetic,
+            inherited=Inherited(str(source.folder.resolve()), *source.known_patients())
+            if source
+            else None,
+            **values,
+        )
+        if source and source.folder.resolve() == folder.resolve():
+            raise InputError(f"{folder}: cannot start from itself. Choose a new --run_dir.")
+        if folder.exists() and visible(folder) and not (folder / RUN_FILE).exists():
+            raise InputError(f"{folder}: holds other files and is no run. Choose a new --run_dir.")
+        folder.mkdir(parents=True, exist_ok=True)
+        content = _JSON.unstructure(run)
+        del content["folder"]
+        with FileLock(folder / ".run.lock"):
+            if (folder / RUN_FILE).exists():
+                cls.open(folder)._check_continued_by(run)
+            header = {"format_version": FORMAT_VERSION, "kind": cls.kind}
+            write_json(folder / RUN_FILE, header | content)
+        run.announce()
+        return run
+
+    def known_patients(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The patients that shaped the weights, and the hashes of their images."""
+        raise NotImplementedError
+
+    def announce(self) -> None:
+        if self.synthetic:
+            log.warning("%s: %s", self.folder, NOTICE)
+
+    def describe(self) -> str:
+        """The settings as a Markdown table."""
+        rows = {**asdict(self.settings), "data": self.data}
+        rows |= {"init_from": self.inherited.folder} if self.inherited else {}
+        table = "\n".join(f"| {name} | `{value}` |" for name, value in rows.items())
+        return f"{NOTICE if self.synthetic else ''}\n\n| Setting | Value |\n| - | - |\n{table}"
+
+    def trained_model(self, job: str, steps: int) -> Path:
+        """The weights for inference. Refuses a job that has none, and says if it is unfinished."""
+        folder = self.folder / job
+        if not checkpoints.read_notes(folder / MODEL):
+            raise InputError(f"{folder}: has no checkpoint to use yet. Run its training command.")
+        if 0 < (step := checkpoints.saved_step(folder)) < steps:
+            log.warning("%s: is trained to step %d of %d only.", folder, step, steps)
+        return folder / MODEL
+
+    def records_folder(self, given: Path | str | None) -> Path:
+        if given is None and not Path(self.data).exists():
+            raise InputError(f"{self.folder}: its records are not at {self.data}. Pass --data.")
+        return Path(given or self.data)
+
+    def _check_continued_by(self, new: Self) -> None:
+        before, after = asdict(self.settings), asdict(new.settings)
+        changes = [
+            f"--{name} was {before[name]} and is now {value}"
+            for name, value in after.items()
+            if value != before[name]
+            and not (name == "steps" and self.extendable and value > before[name])
+        ]
+        same = replace(new, folder=self.folder, data=self.data, settings=self.settings)
+        if new.data_fingerprint != self.data_fingerprint:
+            changes.append(f"the records differ from those it began with, in {self.data}")
+        elif new.inherited != self.inherited:
+            changes.append(f"--init_from was {self.inherited and self.inherited.folder}")
+        elif not changes and same != self:
+            changes.append("its split or its starting point differs")
+        if changes:
+            raise InputError(
+                f"{self.folder}: holds another run: {'; '.join(changes)}. "
+                "Choose a new --run_dir, or put the settings back to resume."
+            )
+        if before != after:
+            log.warning(
+                "Extending %s from %d to %d steps.", self.folder, before["steps"], after["steps"]
+            )
+
+
+R = TypeVar("R", bound=Run)
+
+
+def open_run(path: Path | str, *kinds: type[R]) -> R:
+    """`path` is the run's folder, a folder inside it, or one of its checkpoint files."""
+    folder = _enclosing_run(Path(path).expanduser())
+    content = read_versioned(folder, RUN_FILE, "a run folder", FORMAT_VERSION)
+    with reading(folder / RUN_FILE, "a run description"):
+        for kind in kinds:
+            if content["kind"] == kind.kind:
+                values = migrations.current_description(content) | {"folder": folder}
+                return _JSON.structure(values, kind)
+        wanted = " or ".join(kind.kind for kind in kinds)
+        raise InputError(f"{folder}: is a {content['kind']} run, not a {wanted} run.")
+
+
+def _enclosing_run(path: Path) -> Path:
+    if path.is_file() and path.name not in _RUN_FILES:
+        raise InputError(f"{path}: is not a run's {CHECKPOINT} or {MODEL}. Name its run folder.")
+    if not path.exists():
+        raise InputError(f"{path}: is not a run folder: there is no such folder.")
+    nearby = [path, *path.parents[:2], *path.resolve().parents[:2]]
+    return next((folder for folder in nearby if (folder / RUN_FILE).is_file()), path)
+
+
+class Busy(InputError):
+    """Another process holds the folder."""
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """One writer at a time. The lock dies with its process, so `kill -9` leaves none behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise Busy(f"{folder}: another process is writing here.") from None
+    try:
+        for abandoned in folder.glob(".partial-*.weights.h5"):
+            abandoned.unlink()
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,119 @@
+"""A Keras model of several networks, each with its own optimizer and loss."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from data_tools.training import Tensor, replicas
+from data_tools.training.datasets import step_seeds
+
+Logs = dict[str, Tensor]
+
+
+class Trainer(keras.Model):
+    """Subclasses write `compile`, and `run_step` with `apply_gradients`.
+
+    All randomness comes from the seed and `step`, which is saved with the weights. No checkpoint
+    restores a random generator, so this is what makes a resumed run equal an unbroken one.
+    """
+
+    def __init__(self, seed: Iterable[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = tuple(seed)
+        self.step = self.add_weight(
+            (), "zeros", "int64", trainable=False, aggregation="only_first_replica", name="step"
+        )
+        # Keras does not look inside a proxy, so running means stay out of checkpoints.
+        self.trackers: Mapping[str, keras.metrics.Mean] = MappingProxyType({})
+        self.built = True
+
+    @property
+    def networks(self) -> dict[str, keras.Model]:
+        """Those that training changes. Each has its optimizer in `NAME_optimizer`."""
+        raise NotImplementedError
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return list(self.trackers.values())
+
+    def run_step(self, batch: Any, seed: Tensor, training: bool) -> Logs:
+        raise NotImplementedError
+
+    def train_step(self, batch: Any) -> Logs:
+        noise_seed, dropout_seed = step_seeds(self.seed, self.step, 2)
+        self._seed_layers(tf.random.fold_in(dropout_seed, replicas.index()))
+        logs = self.run_step(batch, noise_seed, training=True)
+        self.step.assign_add(1)
+        return self._update_trackers(logs)
+
+    def test_step(self, batch: Any) -> Logs:
+        return self._update_trackers(
+            self.run_step(batch, step_seeds(self.seed, 0, 1)[0], training=False)
+        )
+
+    def compile_networks(
+        self,
+        optimizers: Mapping[str, keras.Optimizer],
+        logs: Iterable[str],
+        given: Mapping[str, Any],
+        **kwargs: Any,
+    ) -> None:
+        """`given` is what the caller passed to `compile`, which a saved model is compiled with."""
+        super().compile(optimizer=None, **kwargs)
+        self.compile_arguments = MappingProxyType({**given, **kwargs})
+        with self.distribute_strategy.scope():
+            for name, network in self.networks.items():
+                optimizer = keras.optimizers.get(optimizers[name])
+                scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+                if network.compute_dtype == "float16" and not scaled:
+                    optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+                if not optimizer.built and network.trainable_variables:
+                    optimizer.build(network.trainable_variables)
+                setattr(self, f"{name}_optimizer", optimizer)
+            names = [*logs, *(f"gradient_norm/{name}" for name in self.networks)]
+            trackers = {name: keras.metrics.Mean(name.replace("/", "_")) for name in names}
+        for name, tracker in trackers.items():
+            tracker.name = name  # TensorBoard groups by the slash, which a new layer may not have.
+        self.trackers = MappingProxyType(trackers)
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        if not self.compiled:
+            return None
+        return keras.saving.serialize_keras_object(dict(self.compile_arguments))
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
+    def apply_gradients(self, name: str, loss: Tensor, tape: tf.GradientTape) -> Logs:
+        """One step on `loss`, and on any `penalty`, that changes the named network alone."""
+        network, optimizer = self.networks[name], getattr(self, f"{name}_optimizer")
+        if not (variables := network.trainable_variables):
+            return {}
+        with tape:
+            loss = loss + self.penalty(network)
+        scale = optimizer.scale_loss(ops.ones_like(loss))
+        # A strategy sums the replicas' gradients.
+        gradients = tape.gradient(loss, variables, output_gradients=scale / replicas.count())
+        optimizer.apply(gradients, variables)
+        norm = tf.linalg.global_norm(gradients) * replicas.count() / scale
+        # Under float16, an overflow only skips the step.
+        return {f"gradient_norm/{name}": ops.where(ops.isfinite(norm), norm, 0.0)}
+
+    def penalty(self, network: keras.Model) -> Tensor:
+        return sum(network.losses)
+
+    def _seed_layers(self, seed: Tensor) -> None:
+        layers = (one for network in self.networks.values() for one in network._flatten_layers())
+        generators = [one.seed_generator for one in layers if hasattr(one, "seed_generator")]
+        for index, generator in enumerate(generators):
+            state = tf.random.fold_in(seed, index) % 2**30
+            generator.state.assign(ops.cast(state, generator.state.dtype))
+
+    def _update_trackers(self, logs: Logs) -> Logs:
+        for name, value in logs.items():
+            self.trackers[name].update_state(value)
+        return {name: self.trackers[name].result() for name in logs}

@@ -1,0 +1,1 @@
+"""Annotations, the detector's canvas, contours, and their conversion to records."""

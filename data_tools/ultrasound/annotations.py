@@ -1,0 +1,80 @@
+"""The six landmarks that a row of the table gives: as points, Slicer markups or a mask."""
+
+import numpy as np
+
+from data_tools.errors import InputError
+from data_tools.io.tables import Row
+from data_tools.markups import read_markups
+from data_tools.sweeps import Sweep, read_sweep_mask
+from data_tools.ultrasound.contours import LANDMARKS, POINT_COLUMNS, RAYS, landmarks_of_mask
+
+# At the tips of a gland, a slice's outline is mostly the mask's own pixel edges.
+SMALLEST_SLICE_MM2 = 50.0
+
+
+def read_landmarks(row: Row, sweep: Sweep) -> dict[int, np.ndarray]:
+    """Points (6, 2) in the image's own pixels, by frame."""
+    frame = named_frame(row, sweep)
+    if any(row.text(column) for column in POINT_COLUMNS):
+        points = np.array([row.number(column) for column in POINT_COLUMNS])
+        return {_one(frame): points.reshape(LANDMARKS, 2)}
+    if row.text("markups"):
+        return _from_markups(row, sweep, frame)
+    if row.text("mask"):
+        return _from_mask(row, sweep, frame)
+    raise InputError("gives no landmarks. Fill in x1 to y6, markups or mask.")
+
+
+def named_frame(row: Row, sweep: Sweep) -> int | None:
+    if len(sweep.frames) == 1:
+        return 0
+    if not row.text("frame"):
+        return None
+    if row.index("frame") >= len(sweep.frames):
+        raise InputError(f"frame is {row.index('frame')}; they run 0 to {len(sweep.frames) - 1}.")
+    return row.index("frame")
+
+
+def _one(frame: int | None) -> int:
+    if frame is None:
+        raise InputError("the image has several frames. Say which in a column `frame`, from 0.")
+    return frame
+
+
+def _from_markups(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.ndarray]:
+    path = row.path("markups")
+    points = read_markups(path).points
+    if sweep.grid is None:
+        raise InputError(
+            f"{path}: is in mm, but its image has no position in space. Save the image from "
+            "the same Slicer scene as NRRD, and list that."
+        )
+    if len(points) % LANDMARKS:
+        raise InputError(f"{path}: has {len(points)} placed points; a frame needs {LANDMARKS}.")
+    if not sweep.grid.contains(points).all():
+        raise InputError(f"{path}: a point lies outside the image. Is it of this image?")
+    found = {}
+    for indices in sweep.grid.to_index(points).reshape(-1, LANDMARKS, 3):
+        index = min(max(round(indices[:, 2].mean()), 0), len(sweep.frames) - 1)
+        if np.abs(indices[:, 2] - index).max() > 0.51 or index in found:
+            raise InputError(f"{path}: each six points must lie in one axial frame of their own.")
+        found[index] = indices[:, :2]
+    if frame is not None and frame not in found:
+        raise InputError(f"{path}: has no points in frame {frame}.")
+    return found if frame is None else {frame: found[frame]}
+
+
+def _from_mask(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.ndarray]:
+    path = row.path("mask")
+    masks = read_sweep_mask(path, sweep)
+    if frame is None and len(masks) > 1:
+        areas = masks.sum(axis=(1, 2)) * sweep.spacing.prod()
+        chosen = {int(i): masks[i] for i in np.flatnonzero(areas >= SMALLEST_SLICE_MM2)}
+    else:
+        chosen = {_one(frame): masks[_one(frame) if len(masks) > 1 else 0]}
+    if not chosen or not all(mask.any() for mask in chosen.values()):
+        raise InputError(f"{path}: the mask is empty, or misses the image.")
+    if any(mask[0, 0] and mask[0, -1] and mask[-1, 0] for mask in chosen.values()):
+        raise InputError(f"{path}: the mask fills the corners. The background must be 0.")
+    directions = RAYS @ sweep.to_screen / sweep.spacing
+    return {index: landmarks_of_mask(mask, directions) for index, mask in chosen.items()}

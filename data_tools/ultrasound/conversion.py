@@ -1,0 +1,154 @@
+"""A table of annotated frames in, ultrasound records out."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from data_tools.errors import InputError, Problems
+from data_tools.io.files import atomic_folder, safe_name
+from data_tools.io.records import Shard, write_manifest
+from data_tools.io.synthetic import is_synthetic
+from data_tools.io.tables import Row, read_table
+from data_tools.reporting.overlays import save_preview
+from data_tools.sweeps import Sweep, read_sweep, row_spacing
+from data_tools.ultrasound.annotations import read_landmarks
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import heading, is_clockwise
+from data_tools.ultrasound.records import UltrasoundRecords
+
+log = logging.getLogger(__name__)
+
+Annotated = tuple[Row, int, np.ndarray]  # A row, one of its frames, and the points on the canvas.
+_MOST_ROTATION = np.radians(45)
+
+
+def convert_ultrasound(
+    table: Path | str, output: Path | str, canvas: Canvas, skip_bad_rows: bool = False
+) -> UltrasoundRecords:
+    table, output = Path(table), Path(output)
+    rows, problems = read_table(table, ["patient", "image"]), Problems()
+    _check_patients(rows)
+    sweep_at = functools.lru_cache(1)(read_sweep)
+
+    def sweep_of(row: Row) -> Sweep:
+        return sweep_at(row.path("image"), row_spacing(row))
+
+    with atomic_folder(output, replaces="ultrasound records") as partial:
+        annotated: list[Annotated] = []
+        for row in tqdm(rows, "Checking", unit="row"):
+            with problems.gather(f"{row.place}: "):
+                sweep = sweep_of(row)
+                for frame, points in read_landmarks(row, sweep).items():
+                    with problems.gather(f"{row.place}, frame {frame}: "):
+                        annotated.append((row, frame, _on_canvas(sweep, frame, points, canvas)))
+        annotated = _facing_alike(annotated, problems)
+        if not skip_bad_rows:
+            problems.raise_if_any("Nothing was written. Mend these, or pass --skip_bad_rows.")
+        annotated = _uncropped(annotated, canvas, problems)
+        if not annotated:
+            problems.raise_if_any("No frame is left, so nothing was written.")
+        if problems.messages:
+            log.warning("\n".join(f"Left out: {message}" for message in problems.messages))
+            (partial / "left_out.txt").write_text("\n".join(problems.messages) + "\n", "utf-8")
+
+        by_patient: dict[str, list[Annotated]] = {}
+        for one in annotated:
+            by_patient.setdefault(one[0].text("patient"), []).append(one)
+        patients = []
+        for index, (name, annotations) in enumerate(
+            tqdm(by_patient.items(), "Writing", unit="patient")
+        ):
+            frames: list[dict[str, Any]] = []
+            drawn = ((row, sweep_of(row), frame, points) for row, frame, points in annotations)
+            records = _records(drawn, canvas, frames)
+            shard = Shard.write(partial / f"patient-{index:05d}.tfrecord", records)
+            patients.append({"name": name, "shard": asdict(shard), "frames": frames})
+            row, frame, points = annotations[len(annotations) // 2]
+            preview = partial / "preview" / f"{index:05d}_{safe_name(name)}.png"
+            save_preview(preview, canvas.draw(sweep_of(row), frame), points)
+        content = {"synthetic": is_synthetic(table.parent), "canvas": asdict(canvas)}
+        write_manifest(partial, UltrasoundRecords.kind, {**content, "patients": patients})
+    return UltrasoundRecords(output)
+
+
+def _check_patients(rows: list[Row]) -> None:
+    """One patient under two names would end up on both sides of the split."""
+    problems = Problems()
+    spellings: dict[str, str] = {}
+    for row in rows:
+        with problems.gather(f"{row.place}: "):
+            name = row.text("patient")
+            if not name:
+                raise InputError("patient is empty. Name the patient on every row.")
+            first = spellings.setdefault(" ".join(name.casefold().split()), name)
+            if first != name:
+                raise InputError(f"patient {name!r} is also spelt {first!r}. Use one spelling.")
+    problems.raise_if_any()
+
+
+def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> np.ndarray:
+    size = np.array(sweep.frames.shape[:0:-1])
+    outside = ((points < -1) | (points > size)).any(axis=1)
+    if outside.any():
+        raise InputError(
+            f"landmark {outside.argmax() + 1} lies outside the image of {size} pixels."
+        )
+    placed = canvas.from_pixels(sweep, points)
+    if not is_clockwise(placed):
+        raise InputError(
+            "the points are out of order. They must go once round the gland, clockwise on screen."
+        )
+    if not np.ptp(sweep.frames[frame]):
+        raise InputError("the frame is blank.")
+    return placed
+
+
+def _facing_alike(annotated: list[Annotated], problems: Problems) -> list[Annotated]:
+    """Points in order can still start from the wrong landmark."""
+    headings = np.array([heading(points) for _, _, points in annotated])
+    rotations = np.abs(np.angle(headings * np.conj(headings.sum())))
+    for (row, frame, _), rotation in zip(annotated, rotations, strict=True):
+        if rotation > _MOST_ROTATION:
+            problems.messages.append(
+                f"{row.place}, frame {frame}: the points are out of order: they are turned "
+                f"{np.degrees(rotation):.0f} degrees from the other rows'. "
+                "Start at the posterior one."
+            )
+    return [
+        one
+        for one, rotation in zip(annotated, rotations, strict=True)
+        if rotation <= _MOST_ROTATION
+    ]
+
+
+def _uncropped(annotated: list[Annotated], canvas: Canvas, problems: Problems) -> list[Annotated]:
+    for row, frame, points in annotated:
+        if not (kept := canvas.contains(points)).all():
+            problems.messages.append(
+                f"{row.place}, frame {frame}: landmark {kept.argmin() + 1} is lost by cropping to "
+                f"{canvas.size * canvas.spacing_mm:.0f} mm. Raise --size or --spacing_mm."
+            )
+    return [one for one in annotated if canvas.contains(one[2]).all()]
+
+
+def _records(
+    drawn: Iterator[tuple[Row, Sweep, int, np.ndarray]], canvas: Canvas, entries: list[dict]
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yields each frame's record, and adds its entry for the manifest to `entries`."""
+    for row, sweep, frame, points in drawn:
+        pixels, image = canvas.draw(sweep, frame), row.text("image").replace("\\", "/")
+        name: str | None = image
+        if len(sweep.frames) == 1:  # Its `frame`, if any, is its place among other files.
+            numbered = row.text("frame").isdecimal()
+            name, frame = (row.text("sweep"), row.index("frame")) if numbered else (None, 0)
+        digest = hashlib.sha256(pixels.tobytes()).hexdigest()[:16]
+        entry = {"image": image, "frame": frame, "sweep": name, "pixel_hash": digest}
+        entries.append({**entry, "points": points.round(4).tolist()})
+        yield {"image": pixels, "points": points.astype("<f4")}

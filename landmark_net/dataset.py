@@ -1,0 +1,120 @@
+"""Minibatches: frames read from disk as they are needed, and augmented with their points."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from data_tools.training import Tensor
+from data_tools.training.datasets import by_step, record_reader, step_seeds
+from data_tools.ultrasound.contours import LANDMARKS, closed_spline
+from data_tools.ultrasound.records import Frame, UltrasoundRecords
+from landmark_net.settings import LandmarkSettings
+
+# Section 2: 30 to 70 pixels of 0.169 mm, and 4 to 7 degrees, either way.
+SHIFT_MM = (30 * 0.169, 70 * 0.169)
+_LEAST_ROTATION = 4 / 7
+_LARGEST_ZOOM = 0.12
+_OUTLINE_POINTS = 128
+_TILES = (8, 16, 32)
+_NOWHERE = -1e4
+
+
+def landmark_dataset(
+    records: UltrasoundRecords, frames: Sequence[Frame], settings: LandmarkSettings, start: int = 0
+) -> tf.data.Dataset:
+    """Endless batches of `image` (B, size, size, 1), `points` (B, 6, 2) and `outline` (B, n, 2)."""
+    canvas, count = records.canvas, settings.batch_size
+    listed = [(frame.patient, frame.record) for frame in frames]
+    read = record_reader(records, listed, "image", "uint8", (canvas.size, canvas.size, 1))
+    # A spline moves with its points, so each frame's is found once.
+    drawn = [np.vstack([f.points, closed_spline(f.points, _OUTLINE_POINTS)]) for f in frames]
+    curves = tf.constant(np.array(drawn, np.float32))
+
+    def batch_at(step: Tensor) -> dict[str, Tensor]:
+        choice, motion, strength, noise, empty = step_seeds((settings.seed, len(frames)), step, 5)
+        chosen = tf.random.stateless_uniform((count,), choice, 0, len(frames), tf.int32)
+        images, points = tf.cast(read(chosen), tf.float32) / 255, tf.gather(curves, chosen)
+        matrices, shifts, changed = random_motions(motion, count, settings, canvas.spacing_mm)
+        # A frame that would lose a landmark stays where it is.
+        landmarks = move_points(points[:, :LANDMARKS], matrices, shifts, canvas.size)
+        kept = tf.reduce_all((landmarks >= 0) & (landmarks <= canvas.size - 1), axis=(1, 2))
+        matrices = tf.where(kept[:, None, None], matrices, tf.eye(2))
+        shifts = tf.where(kept[:, None], shifts, 0.0)
+        images = move_images(images, matrices, shifts)
+        points = move_points(points, matrices, shifts, canvas.size)
+        deviations = settings.noise * changed
+        if settings.augmentation == "combined":
+            # No frame is left unchanged, so some must have only faint noise.
+            deviations *= tf.random.stateless_uniform((count,), strength)
+        images += deviations[:, None, None, None] * tf.random.stateless_normal(images.shape, noise)
+        if settings.empty_share:
+            images, points = _some_scrambled(images, points, settings.empty_share, empty)
+        return {"image": images, "points": points[:, :LANDMARKS], "outline": points[:, LANDMARKS:]}
+
+    return by_step(batch_at, start)
+
+
+def random_motions(
+    seed: Tensor, count: int, settings: LandmarkSettings, spacing_mm: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Matrices about the centre, shifts in pixels, and 0 for frames to be left as they are."""
+    draws = tf.random.stateless_uniform((count, 5), seed, -1, 1)
+    shifts, angles, zooms, thirds = draws[:, :2], draws[:, 2], draws[:, 3], draws[:, 4]
+    if settings.augmentation == "combined":
+        scales, changed = 1 + _LARGEST_ZOOM * zooms, tf.ones(count)
+    else:
+        shifted, rotated = tf.cast(thirds < -1 / 3, tf.float32), tf.cast(thirds > 1 / 3, tf.float32)
+        shifts = shifted[:, None] * _at_least(shifts, SHIFT_MM[0] / SHIFT_MM[1])
+        angles = rotated * _at_least(angles, _LEAST_ROTATION)
+        scales, changed = tf.ones(count), shifted + rotated
+    angles *= np.radians(settings.turn_deg)
+    cos, sin = scales * tf.cos(angles), scales * tf.sin(angles)
+    matrices = tf.reshape(tf.stack([cos, -sin, sin, cos], axis=1), (count, 2, 2))
+    return matrices, shifts * SHIFT_MM[1] / spacing_mm, changed
+
+
+def move_points(points: Tensor, matrices: Tensor, shifts: Tensor, size: int) -> Tensor:
+    middle = (size - 1) / 2
+    return tf.matmul(points - middle, matrices, transpose_b=True) + middle + shifts[:, None]
+
+
+def move_images(images: Tensor, matrices: Tensor, shifts: Tensor) -> Tensor:
+    middle, inverses = (images.shape[1] - 1) / 2, tf.linalg.inv(matrices)
+    # TensorFlow maps each output pixel to its place in the input.
+    offsets = middle - inverses @ (middle + shifts[..., None])
+    affines = tf.reshape(tf.concat([inverses, offsets], axis=2), (-1, 6))
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=images,
+        transforms=tf.pad(affines, [(0, 0), (0, 2)]),
+        output_shape=images.shape[1:3],
+        fill_value=0.0,
+        interpolation="BILINEAR",
+    )
+
+
+def _at_least(draws: Tensor, least: float) -> Tensor:
+    """From uniform in [-1, 1] to uniform in size from `least` to 1, with the same sign."""
+    return tf.sign(draws) * least + (1 - least) * draws
+
+
+def _some_scrambled(
+    images: Tensor, points: Tensor, share: float, seed: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A share of the frames keep their texture with no shape left in it, and have no gland."""
+    draws = tf.random.stateless_uniform((images.shape[0],), seed) / share
+    # A draw under 1 picks the size of the tiles. Any other picks the last branch.
+    choices = tf.cast(draws * len(_TILES), tf.int32)
+    frames = []
+    for index, image in enumerate(tf.unstack(images)):
+        branches = [partial(_scrambled, image, tiles, seed + 1 + index) for tiles in _TILES]
+        frames.append(tf.switch_case(choices[index], [*branches, partial(tf.identity, image)]))
+    return tf.stack(frames), tf.where(draws[:, None, None] < 1, _NOWHERE, points)
+
+
+def _scrambled(image: Tensor, count: int, seed: Tensor) -> Tensor:
+    side = image.shape[0] // count
+    tiles = tf.transpose(tf.reshape(image, (count, side, count, side)), (0, 2, 1, 3))
+    shuffled = tf.random.experimental.stateless_shuffle(tf.reshape(tiles, (-1, side, side)), seed)
+    return tf.reshape(tf.transpose(tf.reshape(shuffled, tiles.shape), (0, 2, 1, 3)), image.shape)

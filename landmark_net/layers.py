@@ -1,0 +1,49 @@
+"""Keras's 2D convolution, in the two places where it wastes time."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+from data_tools.training import Tensor
+from data_tools.training.layers import FasterLayer, serializable
+
+
+@serializable
+class TrimmedConv2D(FasterLayer, layers.Conv2D):
+    """Leaves out taps that meet only padding on a tiny map, which oneDNN is very slow with."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if (cut := kernel.shape[0] // 2 + 1 - max(inputs.shape[1:3])) > 0:
+            side = kernel.shape[0] - 2 * cut
+            kernel = ops.slice(kernel, (cut, cut, 0, 0), (side, side, *kernel.shape[2:]))
+        return super().convolution_op(inputs, kernel)
+
+
+@serializable
+class UpConv2D(FasterLayer, layers.Conv2D):
+    """`UpSampling2D`, then a 5 x 5 `Conv2D`, in 9/25 of the arithmetic.
+
+    Taps that fall on copies of one pixel are summed, which leaves a 3 x 3 kernel for each of the
+    four output pixels that an input pixel becomes.
+    """
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        batch, rows, columns, _ = input_shape
+        return (batch, 2 * rows, 2 * columns, self.filters)
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        source, phase, tap = np.indices((3, 2, 5))
+        lands = ((phase + tap) // 2 == source).astype("float32")
+        table = np.einsum("api,bqj->abpqij", lands, lands).reshape(36, 25)
+        channels = kernel.shape[2]
+        summed = ops.matmul(ops.cast(table, inputs.dtype), ops.reshape(kernel, (25, -1)))
+        phases = ops.swapaxes(ops.reshape(summed, (9, 4, channels, self.filters)), 1, 2)
+        y = ops.conv(inputs, ops.reshape(phases, (3, 3, channels, -1)), padding="same")
+        return tf.nn.depth_to_space(y, 2)
+
+    def stock_layers(self) -> list[keras.Layer]:
+        upsampling = layers.UpSampling2D(dtype=self.dtype_policy, name=f"{self.name}_upsampling")
+        return [upsampling, *super().stock_layers()]
