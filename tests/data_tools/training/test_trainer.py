@@ -121,8 +121,11 @@ def test_replicas_draw_their_own_dropout_and_keep_the_same_weights():
 
 @pytest.mark.parametrize("make", [motion, landmarks])
 def test_xla_makes_the_plain_step(make, monkeypatch):
-    # XLA turns the same random bits into other Gaussians, but into the same uniform numbers.
-    monkeypatch.setattr("data_tools.training.replicas.normal", tf.random.stateless_uniform)
+    def noise(shape, seed):
+        return tf.reshape(tf.sin(tf.cast(tf.range(tf.reduce_prod(shape)) % 97, tf.float32)), shape)
+
+    # XLA has its own random generator, so both steps are given the same noise.
+    monkeypatch.setattr("data_tools.training.replicas.normal", noise)
     fused = sgd_step(make, xla=True)
     assert fused[0].jit_compile
     assert_same_step(sgd_step(make, xla=False), fused, 1e-4, 2e-3)
