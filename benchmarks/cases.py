@@ -65,10 +65,10 @@ def _networks(model: Trainer, side: str) -> dict[str, keras.Model]:
     return {name: in_stock_layers(one, *replacement) for name, one in model.networks.items()}
 
 
-def _step_result(model: Trainer, dataset: tf.data.Dataset) -> Result:
+def _step_result(model: Trainer, dataset: tf.data.Dataset, checked: str = "loss") -> Result:
     batches = from_memory(dataset)
     first = model.fit(batches, steps_per_epoch=1, shuffle=False, verbose=0).history
-    losses = [first[name][0] for name in sorted(first) if name.startswith("loss")]
+    losses = [first[name][0] for name in sorted(first) if name.startswith(checked)]
     return {"check": losses, "seconds": seconds_per_step(model, batches)}
 
 
@@ -76,9 +76,8 @@ def motion_step(setup: Setup, side: str) -> Result:
     networks = _networks(MotionGan(setup.gan, setup.grids), side)
     gan = (stock.TextbookGan if side == STOCK else MotionGan)(setup.gan, setup.grids, **networks)
     gan.compile()
-    result = _step_result(gan, setup.dataset(gan))
     # Dropout draws afresh on each pass, so only D's loss, from the first pass, must be the same.
-    return result | {"check": result["check"][1]}
+    return _step_result(gan, setup.dataset(gan), "loss/discriminator")
 
 
 def landmark_step(setup: Setup, side: str) -> Result:

@@ -38,6 +38,8 @@ class TextbookGan(MotionGan):
     def run_step(self, batch: dict[str, Tensor], seed: Tensor, training: bool) -> Logs:
         real, image = batch["field"], batch["image"]
         noise = replicas.normal((ops.shape(real)[0], self.settings.noise_size), seed)
+        if modes := self.settings.paired_modes:
+            noise = ops.concatenate([batch["coefficients"], noise[:, modes:]], axis=1)
         blur = self.settings.instance_noise * replicas.normal(ops.shape(real), seed + 1)
         d, g, c = self.networks.values()
         features = c(image, training=True)
@@ -45,16 +47,18 @@ class TextbookGan(MotionGan):
         with tf.GradientTape() as tape:
             d_loss = self.discriminator_loss(*(d([x + blur, *features]) for x in (real, fake)))
         self.apply_gradients("discriminator", d_loss, tape)
-        features = c(image, training=True)
+        joint = self.settings.joint_conditioner
         with tf.GradientTape() as tape:
+            features = c(image, training=True)
             fake = g([noise, *features], training=True)
-            adversarial = self.generator_loss(d([fake + blur, *features]))
+            adversarial = self.generator_loss(d([fake + blur, *map(ops.stop_gradient, features)]))
             l2 = self.reconstruction_loss(real, fake)
             g_loss = adversarial + l2
-        self.apply_gradients("generator", g_loss, tape)
-        with tf.GradientTape() as tape:
-            c_loss = self.conditioner_loss(d([real + blur, *c(image, training=True)]))
-        self.apply_gradients("conditioner", c_loss, tape)
-        names = ["discriminator", "generator_adversarial", "generator_l2", "conditioner"]
-        losses = d_loss, adversarial, l2, c_loss
-        return {f"loss/{name}": loss for name, loss in zip(names, losses, strict=True)}
+        self.apply_gradients(["generator", "conditioner"] if joint else "generator", g_loss, tape)
+        logs = {"discriminator": d_loss, "generator_adversarial": adversarial, "generator_l2": l2}
+        if not joint:
+            with tf.GradientTape() as tape:
+                real_logits = d([real + blur, *c(image, training=True)])
+                logs["conditioner"] = self.conditioner_loss(real_logits)
+            self.apply_gradients("conditioner", logs["conditioner"], tape)
+        return {f"loss/{name}": loss for name, loss in logs.items()}

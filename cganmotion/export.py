@@ -84,5 +84,8 @@ def _basis_graph(model: BasisModel) -> tuple[Any, list, dict]:
     return (
         sample,
         model.network.weights,
-        {"coefficients": np.float64(model.coefficients).round(5).tolist()},
+        {
+            "coefficients": np.float64(model.coefficients).round(5).tolist(),
+            "bandwidth": model.bandwidth,
+        },
     )

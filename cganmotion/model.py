@@ -14,6 +14,7 @@ CHUNK = 512
 
 class MotionModel(ABC):
     label: str
+    uses_image = True
     grids: MotionGrids
 
     @abstractmethod

@@ -1,6 +1,23 @@
 """Fields as a mean and a few modes."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
+
+from data_tools.motion_records import MotionRecords
+
+_PCA_BYTES = 2**29
+
+
+def population_fields(
+    records: MotionRecords, patients: Sequence[str], centred: bool = False
+) -> np.ndarray:
+    """The patients' simulations, thinned evenly past 512 MB. `centred` removes each one's mean."""
+    total = sum(map(records.count, patients))
+    stride = math.ceil(total * 12 * records.grids.field_size**3 / _PCA_BYTES)
+    each = (records.fields(name, range(0, records.count(name), stride)) for name in patients)
+    return np.concatenate([fields - fields.mean(axis=0) if centred else fields for fields in each])
 
 
 def principal_modes(fields: np.ndarray, modes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -31,11 +31,14 @@ class MotionRun(Run):
 @dataclass(frozen=True, kw_only=True)
 class GanRun(MotionRun):
     kind = "cgan"
-    extendable = True
 
     settings: GanSettings
     scale_mm: float  # The displacement that G's tanh calls 1.
     members: list[Member]
+
+    @property
+    def extendable(self) -> bool:
+        return not self.settings.cosine_decay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,7 @@ class BasisRun(MotionRun):
     kind = "basis"
 
     settings: BasisSettings
+    light: bool = False  # The network's decoder. Runs of format version 1 have the heavier one.
 
 
 def split_of(records: MotionRecords, folds: Folds) -> dict[str, list[str]]:

@@ -1,7 +1,6 @@
 """Writes a model's samples for one MR, a chunk at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -9,30 +8,13 @@ import numpy as np
 from tqdm import tqdm
 
 from cganmotion.model import TrainedModel
+from cganmotion.moments import Moments
 from cganmotion.settings import SampleSettings
 from data_tools.errors import InputError
 from data_tools.geometry import Volume, warp
 from data_tools.io.files import atomic_file, atomic_folder
 from data_tools.io.synthetic import mark_synthetic
 from data_tools.volumes import read_volume, write_volume
-
-
-@dataclass
-class _Moments:
-    count: int = 0
-    total: np.ndarray | float = 0.0
-    squares: np.ndarray | float = 0.0
-
-    def add(self, field: np.ndarray) -> None:
-        self.count += 1
-        self.total += field.astype(float)
-        self.squares += np.square(field, dtype=float)
-
-    def summary(self) -> dict[str, np.ndarray]:
-        """The mean field, and the RMS distance of the samples from it."""
-        mean = np.asarray(self.total / self.count)
-        spread = np.sqrt(np.maximum(self.squares / self.count - mean**2, 0).sum(axis=-1))
-        return {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
 
 
 def write_samples(
@@ -42,13 +24,13 @@ def write_samples(
     path, output = Path(path), Path(output)
     mr = read_volume(path)
     image = model.grids.prepare(mr, settings.centre_mm, path)
-    grid, moments = model.grids.field_grid(image.grid.centre), _Moments()
+    grid, moments = model.grids.field_grid(image.grid.centre), Moments()
 
     def fields() -> Iterator[np.ndarray]:
         chunks = model.chunks(image, settings.samples, settings.seed)
         each = (field for chunk in chunks for field in chunk)
         for field in tqdm(each, "Sampling", settings.samples, unit="field", disable=None):
-            moments.add(field)
+            moments.add(field[None])
             yield field
 
     if output.suffix.lower() in (".h5", ".hdf5"):
@@ -61,7 +43,7 @@ def write_samples(
             for index, field in enumerate(fields()):
                 stored[index] = field
             if settings.summary:
-                file.update(moments.summary())
+                file.update(_summary(moments))
         return
     digits = max(4, len(str(settings.samples - 1)))
     with atomic_folder(output, replaces="motion samples") as partial:
@@ -70,7 +52,11 @@ def write_samples(
             if settings.warped:
                 moved = warp(mr, Volume(field, grid))
                 write_volume(partial / f"warped_{index:0{digits}d}.nii.gz", moved)
-        for name, array in moments.summary().items() if settings.summary else ():
+        for name, array in _summary(moments).items() if settings.summary else ():
             write_volume(partial / f"{name}.nii.gz", Volume(array, grid))
         if model.run.synthetic:
             mark_synthetic(partial)
+
+
+def _summary(moments: Moments) -> dict[str, np.ndarray]:
+    return {"mean": moments.mean.astype(np.float32), "spread": moments.spread.astype(np.float32)}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from data_tools.errors import InputError
 from data_tools.motion_records import MotionGrids
 from data_tools.settings import (
     Settings,
@@ -32,6 +33,14 @@ class Augmentation(Settings):
     stretch: float = setting(0.05, "Largest random change of each length.", within=(0, 0.5))
 
 
+# What the paper states, or does not do at all.
+_METHOD = (
+    *("conditioner_dropout", "generator_dropout", "l2_weight", "weight_decay", "paired_modes"),
+    *("joint_conditioner", "mirror", "cosine_decay", "instance_noise", "average_decay"),
+    "shared_steps",
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class GanSettings(Augmentation, Folds):
     ensemble: bool = setting(True, "Section 3's eight GANs; --noensemble trains a single one.")
@@ -45,7 +54,7 @@ class GanSettings(Augmentation, Folds):
     discriminator_channels: int = setting(32, "Initial channels of D.", within=(1, 256))
     conditioner_dropout: float = setting(0.5, "Dropout in C's third layer.", within=(0, 0.95))
     generator_dropout: float = setting(
-        0.02, "Dropout in G's first and last layer.", within=(0, 0.95)
+        0.5, "Dropout in G's first and last layer.", within=(0, 0.95)
     )
     minibatch_features: int = setting(300, "Features that D projects to.", within=(1, 4096))
     minibatch_kernels: int = setting(5, "Kernels of the minibatch layer.", within=(1, 512))
@@ -57,15 +66,22 @@ class GanSettings(Augmentation, Folds):
     )
     weight_decay: float = setting(0.01, "Weight decay of the kernels.", within=(0, 10))
     weight_decay_form: str = setting(
-        "decoupled",
-        "As in AdamW, or a sum of squares in the loss.",
-        choices=("decoupled", "penalty"),
+        "l2",
+        "Add to each loss half the kernels' sum of squares, or the whole sum; or do as AdamW does.",
+        choices=("l2", "penalty", "decoupled"),
     )
     learning_rate: float = setting(2e-4, "Adam's rate.", within=(0, 1e30))
+    adam_beta1: float = setting(0.5, "Adam's momentum.", within=(0, 0.999))
     discriminator_rate: float | None = setting(None, "Another rate for D.", within=(0, 1e30))
     conditioner_rate: float | None = setting(None, "Another rate for C.", within=(0, 1e30))
     batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
     steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
+    paired_modes: int = setting(
+        0, "Beyond the paper: entries of z that describe the field of Eq. 1.", within=(0, 64)
+    )
+    joint_conditioner: bool = setting(False, "Beyond the paper: C learns from Eq. 1, not Eq. 3.")
+    mirror: bool = setting(False, "Beyond the paper: also train on left-right mirror images.")
+    cosine_decay: bool = setting(False, "Beyond the paper: the rates fall to 0 over the steps.")
     instance_noise: float = setting(
         0.0, "Beyond the paper: SD of noise on the scaled fields that D sees.", within=(0, 1)
     )
@@ -78,6 +94,23 @@ class GanSettings(Augmentation, Folds):
     precision: str = precision_setting()
     seed: int = seed_setting()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.paired_modes > self.noise_size:
+            raise InputError(f"--paired_modes={self.paired_modes}: exceeds --noise_size.")
+
+    @property
+    def departures(self) -> list[str]:
+        """The flags that make this another method than the paper's, and not only another size."""
+        changed = [name for name in _METHOD if getattr(self, name) != getattr(GanSettings, name)]
+        return changed + (["weight_decay_form"] if self.weight_decay_form == "decoupled" else [])
+
+    @property
+    def label(self) -> str:
+        kind = "ensemble" if self.ensemble else "GAN" if self.departures else "single GAN"
+        owner = "Our" if self.departures else "The paper's"
+        return f"{owner} {kind}" if self.conditioned else f"{owner} unconditioned {kind}"
+
     def image_size(self, grids: MotionGrids) -> int:
         """The side of the MR as the conditioner sees it."""
         return replace(grids, image_mm=self.image_mm or grids.image_mm).image_size
@@ -86,6 +119,7 @@ class GanSettings(Augmentation, Folds):
 @dataclass(frozen=True, kw_only=True)
 class BasisSettings(Augmentation, Folds):
     shift_mm: float = setting(8.0, "Largest random shift along each axis.", within=(0, 50))
+    rotation_deg: float = setting(0.0, "Largest random rotation about each axis.", within=(0, 45))
     modes: int = setting(6, "Modes of motion beside the mean.", within=(1, 64))
     channels: int = setting(16, "Channels of the U-Net's first level.", within=(1, 256))
     learning_rate: float = setting(3e-3, "Adam's initial rate.", within=(0, 1e30))
@@ -128,10 +162,21 @@ MODELS = ("ensemble", "single", "unconditioned", "basis", "pca")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Experiment(Settings):
+class Scoring(Settings):
+    samples: int = setting(10_000, "Samples for each patient.", within=(1, 10**7))
+    glands: Path | None = setting(
+        None, "One folder per patient, each with gland.*: adds the errors inside the gland."
+    )
+    swap_images: bool = setting(False, "Add a row in which each patient gets another's MR.")
+    training_patients: int = setting(
+        4, "Add a row for this many of the model's training patients.", within=(0, 10**6)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Scoring):
     models: tuple[str, ...] = setting(MODELS, "Models to compare.", choices=MODELS)
     only_folds: tuple[int, ...] = setting((), "Run these folds alone.", within=(0, 10**4))
-    samples: int = setting(10_000, "Samples for each patient.", within=(1, 10**7))
     basis_steps: int = setting(BasisSettings.steps, "train_basis's --steps.", within=(1, 10**9))
     basis_modes: int = setting(BasisSettings.modes, "train_basis's --modes.", within=(1, 64))
     scheduler: str | None = setting(None, "Address of a Dask scheduler; unset, jobs run here.")

@@ -13,6 +13,7 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.io.records import Records, Shard
 from data_tools.settings import Settings, setting
+from data_tools.volumes import read_mask_in, require_volume
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +121,11 @@ class MotionRecords(Records):
         grid = self.grids.image_grid(self.centres[patient])
         array = self.shards[patient].read(self.folder, 0, "image", "<f4")
         return Volume(array.reshape(grid.shape), grid)
+
+    def gland(self, patient: str, glands: Path) -> Volume:
+        """Records hold no mask. This is the one in the patient's folder under `glands`."""
+        path = require_volume(glands / patient, "gland")
+        return read_mask_in(path, self.image(patient), least=0.8)
 
     def field_grid(self, patient: str) -> Grid:
         return self.grids.field_grid(self.centres[patient])

@@ -10,6 +10,7 @@ import numpy as np
 
 from cganmotion.commands import eval_cgan, fit_motion, train_cgan
 from data_tools.markups import read_markups
+from data_tools.phantoms.cohort import simulations_folder
 from data_tools.phantoms.unseen import write_unseen
 from landmark_net.commands import detect_landmarks, eval_landmarks, train_landmarks
 
@@ -58,7 +59,9 @@ def carry_targets(number: int, motion: Path, landmarks: Path) -> str:
 def main() -> None:
     motion, landmarks = FOLDER / "motion", FOLDER / "landmarks"
     run(train_cgan.main, "train_cgan", flagfile="demo/motion.flags", run_dir=motion)
-    motion_table = run(eval_cgan.main, "eval_cgan", ckpt=motion, samples=2000)
+    motion_table = run(
+        eval_cgan.main, "eval_cgan", ckpt=motion, samples=2000, glands=simulations_folder()
+    )
     run(train_landmarks.main, "train_landmarks", flagfile="demo/landmarks.flags", run_dir=landmarks)
     landmark_table = run(eval_landmarks.main, "eval_landmarks", ckpt=landmarks)
     outcomes = [carry_targets(number, motion, landmarks) for number in range(_PHANTOMS)]

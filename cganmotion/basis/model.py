@@ -35,10 +35,11 @@ class Coordinates3D(keras.Layer):
         return ops.concatenate([x, ops.zeros_like(x[..., :1]) + places], axis=-1)
 
 
-def build_basis_network(settings: BasisSettings, size: int) -> keras.Model:
+def build_basis_network(settings: BasisSettings, size: int, light: bool = True) -> keras.Model:
     """From the MR on the field's grid to the patient's departure from the average basis.
 
-    A basis is (X, Y, Z, 3 (1 + modes)): the mean's vector, then each mode's, in mm.
+    A basis is (X, Y, Z, 3 (1 + modes)): the mean's vector, then each mode's, in mm. The `light`
+    decoder adds its skips where the other joins them, for under half of the work.
     """
     sizes, width = level_sizes(size), settings.channels
     image = volume_input(size, 1, "image")
@@ -48,15 +49,24 @@ def build_basis_network(settings: BasisSettings, size: int) -> keras.Model:
     x = conv_block(Resizing3D(sizes[2], name="down2")(middle), 4 * width, "conv3")
     x = conv_block(x, 4 * width, "conv4")
     for level, skip in ((1, middle), (0, fine)):
+        x = layers.Dense(skip.shape[-1], name=f"up{level}_narrow")(x) if light else x
         x = Resizing3D(sizes[level], name=f"up{level}")(x)
-        x = layers.Concatenate(name=f"skip{level}")([x, skip])
+        x = (layers.Add if light else layers.Concatenate)(name=f"skip{level}")([x, skip])
         x = conv_block(x, 2**level * width, f"conv{6 - level}")
-    departure = conv(x, 3 * (1 + settings.modes), "head", kernel_initializer="zeros")
+    outputs = 3 * (1 + settings.modes)
+    if light:
+        x = layers.Dense(2 * width, "relu", name="mix")(x)
+        departure = layers.Dense(outputs, kernel_initializer="zeros", name="head")(x)
+    else:
+        departure = conv(x, outputs, "head", kernel_initializer="zeros")
     return keras.Model(image, departure, name="basis")
 
 
 class BasisSampler(MotionModel):
-    """Combines the predicted modes with the coefficients of a random training simulation."""
+    """Combines the predicted modes with the coefficients of a random training simulation.
+
+    These are blurred by `bandwidth`, so that no sample repeats another.
+    """
 
     label = "Basis model"
 
@@ -67,9 +77,11 @@ class BasisSampler(MotionModel):
         average: np.ndarray,
         coefficients: np.ndarray,
         mirror: np.ndarray,
+        bandwidth: np.ndarray | float = 0.0,
     ) -> None:
         self.network, self.grids = network, grids
         self.average, self.coefficients, self.mirror = average, coefficients, mirror
+        self.bandwidth = float(bandwidth)
 
     def stacked_basis(self, image: Tensor) -> Tensor:
         """For (1, X, Y, Z, 1). A symmetric population gives a second opinion, from the mirror."""
@@ -87,15 +99,19 @@ class BasisSampler(MotionModel):
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         basis, rng = self.basis(image), np.random.default_rng(seed)
         mean, modes = basis[0], np.ascontiguousarray(basis[1:])
+        (blur_rng,) = rng.spawn(1)
         for size in chunk_sizes(count):
-            yield combinations(mean, modes, rng.choice(self.coefficients, size))
+            drawn = rng.choice(self.coefficients, size)
+            blur = self.bandwidth * blur_rng.standard_normal(drawn.shape)
+            yield combinations(mean, modes, (drawn + blur) / np.hypot(1, self.bandwidth))
 
 
 class BasisModel(BasisSampler, TrainedModel):
     run: BasisRun
 
     def __init__(self, run: BasisRun) -> None:
-        self.run, network = run, build_basis_network(run.settings, run.grids.field_size)
+        self.run = run
+        network = build_basis_network(run.settings, run.grids.field_size, run.light)
         load_weights(network, run.trained_model(NETWORK, run.settings.steps))
         with reading(run.folder / POPULATION, "a basis model's population"):
             super().__init__(network, run.grids, **load_arrays(run.folder / POPULATION))

@@ -1,30 +1,18 @@
 """What a motion model has to beat."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cganmotion.model import MotionModel, chunk_sizes
-from cganmotion.pca import combinations, principal_modes
+from cganmotion.pca import combinations, population_fields, principal_modes
 from cganmotion.runs import MotionRun
 from data_tools.errors import InputError
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids, MotionRecords
 
 PCA_MODES = 20
-_PCA_BYTES = 2**29
-
-
-def population_fields(
-    records: MotionRecords, patients: Sequence[str], centred: bool = False
-) -> np.ndarray:
-    """The patients' simulations, thinned evenly past 512 MB. `centred` removes each one's mean."""
-    total = sum(map(records.count, patients))
-    stride = math.ceil(total * 12 * records.grids.field_size**3 / _PCA_BYTES)
-    each = (records.fields(name, range(0, records.count(name), stride)) for name in patients)
-    return np.concatenate([fields - fields.mean(axis=0) if centred else fields for fields in each])
 
 
 class NoMotion(MotionModel):

@@ -1,5 +1,7 @@
 """Section 4's experiment: K folds of patients, over a chosen set of models."""
 
+import hashlib
+import math
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
@@ -8,11 +10,13 @@ from cganmotion import training
 from cganmotion.basis.training import train_basis
 from cganmotion.evaluation.baselines import NoMotion, PopulationPca
 from cganmotion.evaluation.jobs import Job, job_runner
-from cganmotion.evaluation.scores import Score, score, write_report
+from cganmotion.evaluation.report import write_report
+from cganmotion.evaluation.scores import Score, score_patients
+from cganmotion.gan.groups import GROUPS
 from cganmotion.loading import load_model
 from cganmotion.model import MotionModel
 from cganmotion.runs import split_of
-from cganmotion.settings import BasisSettings, Experiment, Folds, GanSettings
+from cganmotion.settings import BasisSettings, Experiment, Folds, GanSettings, Scoring
 from data_tools.errors import InputError
 from data_tools.io.files import atomic_folder, read_json, visible, write_json
 from data_tools.motion_records import MotionRecords
@@ -24,17 +28,20 @@ _BASELINES = ("pca", "none")
 
 
 def settings_for(model: str, gan: GanSettings, experiment: Experiment) -> Folds:
-    """Each ablation differs from the ensemble in one thing, and sees as many steps as a member."""
+    """The ensemble and the single GAN take as many steps in all; `gan` may describe either."""
     folds = {item.name: getattr(gan, item.name) for item in fields(Folds)}
     if model in _BASELINES:
         return Folds(**folds)
     if model == "basis":
         steps, modes = experiment.basis_steps, experiment.basis_modes
         return BasisSettings(**folds, steps=steps, modes=modes, seed=gan.seed)
-    if model == "single":
-        steps = gan.steps + gan.shared_steps
-        return replace(gan, ensemble=False, conditioned=True, steps=steps, shared_steps=0)
-    return replace(gan, ensemble=True, conditioned=model == "ensemble")
+    if model == "single" and gan.ensemble:
+        gan = replace(gan, steps=GROUPS * gan.steps + gan.shared_steps, shared_steps=0)
+    elif model == "ensemble" and not gan.ensemble:
+        gan = replace(gan, steps=math.ceil(gan.steps / GROUPS))
+    if model == "unconditioned":
+        return replace(gan, conditioned=False)
+    return replace(gan, ensemble=model == "ensemble", conditioned=True)
 
 
 def cross_validate(
@@ -53,6 +60,11 @@ def cross_validate(
         raise InputError(f"{folder}: {what}. Choose a new --run_dir for the experiment.")
     # Workers start in other directories.
     records, folder = MotionRecords(records.folder.resolve()), folder.resolve()
+    asked = Scoring(**{item.name: getattr(experiment, item.name) for item in fields(Scoring)})
+    masks = None
+    if asked.glands:
+        masks = _digest(records, asked.glands)
+        asked = replace(asked, glands=asked.glands.resolve())
     first: list[Job] = []
     members: list[Job] = []
     scoring: list[Job] = []
@@ -71,7 +83,7 @@ def cross_validate(
             elif isinstance(settings, BasisSettings):
                 first.append(partial(train_basis, records, model_folder, settings, execution))
             scoring.append(
-                partial(_scores, records, model_folder, settings, experiment.samples, gan.seed)
+                partial(_scores, records, model_folder, settings, asked, masks, gan.seed)
             )
     with job_runner(experiment.scheduler) as run_all:
         run_all(first)
@@ -81,12 +93,26 @@ def cross_validate(
         return write_report(scores, report, experiment.samples, records.synthetic)
 
 
+def _digest(records: MotionRecords, glands: Path) -> str:
+    """Reads every mask, so that a missing one is named before any training."""
+    digest = hashlib.sha256()
+    for patient in records.patients:
+        digest.update(records.gland(patient, glands).points_inside().tobytes())
+    return digest.hexdigest()
+
+
 def _scores(
-    records: MotionRecords, folder: Path, settings: Folds, samples: int, seed: int
+    records: MotionRecords,
+    folder: Path,
+    settings: Folds,
+    scoring: Scoring,
+    masks: str | None,
+    seed: int,
 ) -> list[Score]:
     """Kept in the model's folder, with all that they depend on."""
     path, split = folder / "scores.json", split_of(records, settings)
-    key = {**asdict(settings), "data": records.fingerprint, "samples": samples, "sample_seed": seed}
+    key = {**asdict(settings), **asdict(scoring), "data": records.fingerprint, "sample_seed": seed}
+    key["glands"] = masks
     with exclusive(folder):
         if not path.exists() or read_json(path).get("key") != key:
             model: MotionModel
@@ -94,6 +120,6 @@ def _scores(
                 model = PopulationPca(records, split["train"])
             else:
                 model = NoMotion(records.grids) if folder.name == "none" else load_model(folder)
-            rows = [asdict(score(model, records, name, samples, seed)) for name in split["test"]]
+            rows = list(map(asdict, score_patients(model, records, split["test"], scoring, seed)))
             write_json(path, {"key": key, "scores": rows})
         return [Score(**row) for row in read_json(path)["scores"]]

@@ -9,6 +9,7 @@ from cganmotion.evaluation.figures import samples_figure
 from cganmotion.evaluation.metrics import NearestErrors
 from cganmotion.gan.groups import GROUPS
 from cganmotion.model import MotionModel
+from cganmotion.moments import Moments
 from data_tools.motion_records import MotionRecords
 
 _PATIENTS = {"train": 2, "validation": 8}
@@ -31,16 +32,11 @@ def motion_report(
             fields = next(model.chunks(records.image(patient), _SAMPLES, seed=0))
             errors = NearestErrors(real)
             errors.add(fields)
-            rows.append(
-                [errors.generalisability, errors.specificity, *map(_spread, (fields, real))]
-            )
+            spreads = [Moments().add(one).rms_spread for one in (fields, real)]
+            rows.append([errors.generalisability, errors.specificity, *spreads])
             if "fields" not in report:
                 report["fields"] = samples_figure(records, {patient: (real[0], fields[:3])})
         names = ["generalisability_mm", "specificity_mm", "spread_mm", "simulated_spread_mm"]
         for name, values in zip(names, zip(*rows, strict=True), strict=False):
             report[f"{part}/{name}"] = float(np.mean(values))
     return report
-
-
-def _spread(fields: np.ndarray) -> float:
-    return float(np.sqrt(fields.var(axis=0).sum(axis=-1).mean()))

@@ -38,3 +38,7 @@ class NearestErrors:
 
     def _mean_rmse(self, squares: np.ndarray) -> float:
         return float(np.sqrt(np.maximum(squares, 0) / self.points).mean())
+
+
+def rms_length(vectors: np.ndarray) -> float:
+    return float(np.sqrt(np.square(vectors).sum(axis=-1).mean()))

@@ -1,31 +1,19 @@
-"""Section 4's evaluation on held-out patients, and its report."""
+"""Section 4's evaluation: whom to score, and a model's errors on each of them."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from itertools import combinations
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-from tqdm import tqdm
-
-from cganmotion.evaluation.baselines import NoMotion, PopulationPca
-from cganmotion.evaluation.figures import box_plots, samples_figure
-from cganmotion.evaluation.metrics import NearestErrors
+from cganmotion.evaluation.baselines import NoMotion
+from cganmotion.evaluation.metrics import NearestErrors, rms_length
 from cganmotion.model import MotionModel, TrainedModel
+from cganmotion.moments import Moments
+from cganmotion.settings import Scoring
 from data_tools.errors import InputError, Problems
-from data_tools.geometry import jacobian_determinants
-from data_tools.io.files import atomic_folder, write_json
-from data_tools.io.synthetic import NOTICE
+from data_tools.geometry import Volume, jacobian_determinants
 from data_tools.motion_records import MotionRecords
-from data_tools.reporting.figures import save_figure
-from data_tools.reporting.significance import format_test, paired_test
-from data_tools.reporting.tables import markdown_table, write_csv
 
 log = logging.getLogger(__name__)
-
-ERRORS = {"generalisability_mm": "Generalisability", "specificity_mm": "Specificity"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +22,12 @@ class Score:
     patient: str
     generalisability_mm: float
     specificity_mm: float
+    spread_ratio: float  # The samples' spread about their mean, over the simulations'.
+    mean_field_mm: float  # The RMSE of the samples' mean.
     folded_share: float  # Of the voxels of the first chunk of samples.
+    gland_generalisability_mm: float | None = None
+    gland_specificity_mm: float | None = None
+    held_out: bool = True
 
 
 def score(
@@ -44,17 +37,55 @@ def score(
     samples: int,
     seed: int,
     image_of: str | None = None,
+    gland: Volume | None = None,
 ) -> Score:
     """`image_of` conditions on another patient's MR, which shows how much the MR is used."""
-    errors, folded = NearestErrors(records.fields(patient)), None
+    simulated, points = records.fields(patient), records.field_grid(patient).points()
+    inside = gland.at(points, outside=0.0) > 0.5 if gland else None
+    if inside is not None and not inside.any():
+        raise InputError(f"{patient}: the gland holds no point of the field's grid.")
+    errors, moments, folded = NearestErrors(simulated), Moments(), 0.0
+    in_gland = None if inside is None else NearestErrors(simulated[:, inside])
     # Every sample of no motion is the same.
     count = 1 if isinstance(model, NoMotion) else samples
     for chunk in model.chunks(records.image(image_of or patient), count, seed):
-        errors.add(chunk)
-        if folded is None:
+        if not moments.count:
             folded = float((jacobian_determinants(chunk, records.grids.field_mm) <= 0).mean())
-    label = f"{model.label}, another's MR" if image_of else model.label
-    return Score(label, patient, errors.generalisability, errors.specificity, folded or 0.0)
+        errors.add(chunk)
+        moments.add(chunk)
+        if in_gland:
+            in_gland.add(chunk[:, inside])
+    truth = Moments().add(simulated)
+    return Score(
+        f"{model.label}, another's MR" if image_of else model.label,
+        patient,
+        errors.generalisability,
+        errors.specificity,
+        moments.rms_spread / truth.rms_spread if truth.rms_spread else 0.0,
+        rms_length(moments.mean - truth.mean),
+        folded,
+        in_gland.generalisability if in_gland else None,
+        in_gland.specificity if in_gland else None,
+    )
+
+
+def score_patients(
+    model: MotionModel, records: MotionRecords, patients: Sequence[str], scoring: Scoring, seed: int
+) -> Iterator[Score]:
+    """Held-out `patients`; for a trained model, also the further rows that `scoring` asks for."""
+
+    def one(patient: str, image_of: str | None = None) -> Score:
+        gland = records.gland(patient, scoring.glands) if scoring.glands else None
+        return score(model, records, patient, scoring.samples, seed, image_of, gland)
+
+    yield from map(one, patients)
+    if not isinstance(model, TrainedModel):
+        return
+    if scoring.swap_images and model.uses_image and len(patients) > 1:
+        yield from map(one, patients, [patients[-1], *patients])
+    trained = (p for p in records.patients if records.image_hashes[p] in model.run.training_images)
+    for patient in list(trained)[: scoring.training_patients]:
+        yield replace(one(patient), model=f"{model.label}, training patients", held_out=False)
 
 
 def held_out(
@@ -89,87 +120,3 @@ def held_out(
                 )
     problems.raise_if_any("Choose patients with --patients.")
     return patients
-
-
-def evaluate(
-    model: TrainedModel,
-    records: MotionRecords,
-    patients: Sequence[str],
-    output: Path | str,
-    *,
-    samples: int = 10_000,
-    seed: int = 0,
-    swap_images: bool = False,
-) -> str:
-    """Scores the model and both baselines, writes the report and returns its table."""
-    run = model.run
-    with atomic_folder(Path(output), replaces="motion evaluation") as partial:
-        models = [model, PopulationPca.of_run(run, records.folder), NoMotion(records.grids)]
-        scores = []
-        for index, patient in enumerate(tqdm(patients, "Scoring", unit="patient")):
-            scores += [score(one, records, patient, samples, seed) for one in models]
-            if swap_images and len(patients) > 1:
-                scores.append(score(model, records, patient, samples, seed, patients[index - 1]))
-        examples = {
-            name: (records.fields(name, [0])[0], next(model.chunks(records.image(name), 3, seed)))
-            for name in patients[:3]
-        }
-        save_figure(samples_figure(records, examples), partial / "samples.png")
-        return write_report(scores, partial, samples, run.synthetic)
-
-
-def write_report(scores: Sequence[Score], folder: Path, samples: int, synthetic: bool) -> str:
-    labels = list(dict.fromkeys(one.model for one in scores))
-    ordered = sorted(scores, key=lambda one: one.patient)
-    values = {
-        measure: {
-            label: [getattr(one, measure) for one in ordered if one.model == label]
-            for label in labels
-        }
-        for measure in (*ERRORS, "folded_share")
-    }
-    summary = {
-        label: {measure: _summary(values[measure][label]) for measure in values} for label in labels
-    }
-    tests = [
-        {"models": [a, b], **{m: paired_test(values[m][a], values[m][b]) for m in ERRORS}}
-        for a, b in combinations(labels, 2)
-    ]
-    rows = [asdict(one) for one in scores]
-    write_csv(folder / "patients.csv", [{**row, "synthetic": synthetic} for row in rows])
-    content = {"synthetic": synthetic, "samples": samples, "models": summary}
-    write_json(folder / "metrics.json", {**content, "paired_t_tests": tests, "patients": rows})
-    figure = box_plots({title: values[measure] for measure, title in ERRORS.items()})
-    figure.suptitle(NOTICE if synthetic else "")
-    save_figure(figure, folder / "box_plots.png")
-    text = _tables(summary, tests, len(scores) // len(labels), samples)
-    text += f"\n\n{NOTICE}" if synthetic else ""
-    (folder / "table.md").write_text(text + "\n", encoding="utf-8")
-    return text
-
-
-def _summary(values: Sequence[float]) -> dict[str, float]:
-    low, median, high = map(float, np.percentile(values, [25, 50, 75]))
-    spread = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
-    return {"median": median, "mean": float(np.mean(values)), "sd": spread, "q1": low, "q3": high}
-
-
-def _tables(summary: dict[str, Any], tests: list[dict[str, Any]], count: int, samples: int) -> str:
-    medians = markdown_table(
-        ["Model", *ERRORS.values(), "Folded voxels"],
-        [
-            [label, *("{median:.2f} ± {sd:.2f}".format(**one[measure]) for measure in ERRORS)]
-            + [f"{one['folded_share']['mean']:.3%}"]
-            for label, one in summary.items()
-        ],
-    )
-    compared = markdown_table(
-        ["Mean difference, paired t-test", *ERRORS.values()],
-        [
-            [" − ".join(test["models"]), *(format_test(test[measure]) for measure in ERRORS)]
-            for test in tests
-            if NoMotion.label not in test["models"]
-        ],
-    )
-    caption = f"RMSE in mm: median ± SD over {count} held-out patients, {samples:,} samples each."
-    return f"{caption}\n\n{medians}\n\n{compared}"

@@ -19,7 +19,7 @@ from data_tools.motion_records import MotionRecords
 from data_tools.pairs.table import Pair, gland_fingerprint
 from data_tools.ultrasound.annotations import SMALLEST_SLICE_MM2
 from data_tools.ultrasound.contours import landmarks_of_mask
-from data_tools.volumes import read_mask, read_mask_in, read_volume, require_volume
+from data_tools.volumes import read_mask, read_mask_in, read_volume
 
 # The landmark paper's mean annotation noise, as the SD of a 2D Gaussian.
 NOISE_SD_MM = 1.7 / np.sqrt(np.pi / 2)
@@ -98,11 +98,10 @@ def simulated_cases(
     model: MotionModel, records: MotionRecords, patient: str, glands: Path, count: int, seed: int
 ) -> Iterator[Case]:
     """Noisy points on the gland as each of `count` simulations deforms it, in a random pose."""
-    path = require_volume(glands / patient, "gland")
     image, grid = records.image(patient), records.field_grid(patient)
-    mask = read_mask_in(path, image, least=0.8)
+    mask = records.gland(patient, glands)
     inside, fingerprint = mask.points_inside(), gland_fingerprint(mask)
-    motion = PatientMotion.from_model(model, image, smooth_gland(mask, path), seed)
+    motion = PatientMotion.from_model(model, image, smooth_gland(mask, glands / patient), seed)
     rng = np.random.default_rng([seed, records.patients.index(patient)])
     for index in rng.permutation(records.count(patient))[:count]:
         field = Volume(records.fields(patient, [index])[0], grid)

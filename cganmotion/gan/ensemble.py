@@ -131,6 +131,4 @@ class Ensemble(Mixture, TrainedModel):
                 load_weights(samplers[-1], path)
         problems.raise_if_any()
         super().__init__(samplers, priors(run.members), settings, run.grids, run.scale_mm)
-        self.run, self.label = run, "Ensemble" if settings.ensemble else "Single GAN"
-        if not settings.conditioned:
-            self.label = f"Unconditioned {self.label[0].lower()}{self.label[1:]}"
+        self.run, self.label, self.uses_image = run, settings.label, settings.conditioned

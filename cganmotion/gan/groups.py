@@ -1,5 +1,6 @@
 """Section 3's partition of the training data, and the priors of Eq. 4."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,11 @@ class Member:
 def group_name(group: int) -> str:
     """The direction of the mean displacement, such as LAS for left, anterior and superior."""
     return "LR"[group >> 2] + "PA"[group >> 1 & 1] + "IS"[group & 1]
+
+
+def mirrored_groups(groups: Sequence[int]) -> list[int]:
+    """The groups whose left-right mirror images fall in these."""
+    return [group ^ 4 for group in groups]
 
 
 def partition(labels: np.ndarray, smallest: int) -> list[Member]:

@@ -93,7 +93,7 @@ class MotionGan(Trainer):
             "conditioner": conditioner_optimizer or self._adam(settings.conditioner_rate),
         }
         logs = ["loss/discriminator", "loss/generator_adversarial", "loss/generator_l2"]
-        logs += ["loss/conditioner"] if self.conditioner else []
+        logs += ["loss/conditioner"] if self.conditioner and not settings.joint_conditioner else []
         self.compile_networks(
             optimizers, [*logs, "accuracy/real", "accuracy/fake"], given, **kwargs
         )
@@ -130,24 +130,32 @@ class MotionGan(Trainer):
         """`batch` has `field` (B, X, Y, Z, 3), scaled to [-1, 1], and `image` (B, ..., 1)."""
         real, settings = batch["field"], self.settings
         noise = replicas.normal((ops.shape(real)[0], settings.noise_size), seed)
+        if settings.paired_modes:
+            noise = ops.concatenate([batch["coefficients"], noise[:, settings.paired_modes :]], 1)
+        joint = self.conditioner is not None and settings.joint_conditioner
+        generator_tape = tf.GradientTape()
+        conditioner_tape = generator_tape if joint else tf.GradientTape()
         # Neither C nor G changes before its own turn, so one pass of each serves all three updates.
-        with tf.GradientTape() as conditioner_tape:
+        with conditioner_tape:
             features = (
                 self.conditioner(batch["image"], training=training) if self.conditioner else []
             )
         conditioning = keras.tree.flatten(features)
-        with tf.GradientTape() as generator_tape:
+        with generator_tape:
             fake = self.generator([noise, *conditioning], training=training)
             if settings.instance_noise and training:
                 # The same for both, so that it cancels in Eq. 1's L2 term.
                 blur = settings.instance_noise * replicas.normal(ops.shape(real), seed + 1)
                 real, fake = real + blur, fake + blur
+        if joint:
+            # Through D's own input, C would lower Eq. 1 by hiding the anatomy from D.
+            conditioning = [ops.stop_gradient(one) for one in conditioning]
 
         def discriminate(field: Tensor) -> Tensor:
             return self.discriminator([field, *conditioning], training=training)
 
-        def update(name: str, loss: Tensor, tape: tf.GradientTape) -> Logs:
-            return self.apply_gradients(name, loss, tape) if training else {}
+        def update(names: str | list[str], loss: Tensor, tape: tf.GradientTape) -> Logs:
+            return self.apply_gradients(names, loss, tape) if training else {}
 
         with tf.GradientTape() as tape:
             real_logits, fake_logits = discriminate(real), discriminate(fake)
@@ -161,9 +169,9 @@ class MotionGan(Trainer):
             reconstruction = self.reconstruction_loss(real, fake)
             loss = adversarial + reconstruction  # Eq. 1
         logs |= {"loss/generator_adversarial": adversarial, "loss/generator_l2": reconstruction}
-        logs |= update("generator", loss, generator_tape)
+        logs |= update(["generator", "conditioner"] if joint else "generator", loss, generator_tape)
 
-        if self.conditioner:
+        if self.conditioner and not joint:
             with conditioner_tape:
                 loss = self.conditioner_loss(discriminate(real))  # Eq. 3
             logs |= {"loss/conditioner": loss, **update("conditioner", loss, conditioner_tape)}
@@ -172,11 +180,13 @@ class MotionGan(Trainer):
         return logs
 
     def penalty(self, network: keras.Model) -> Tensor:
-        if self.settings.weight_decay_form != "penalty":
+        form = self.settings.weight_decay_form
+        if form == "decoupled" or not self.settings.weight_decay:
             return super().penalty(network)
         kernels = [weight for weight in network.trainable_variables if weight.name == "kernel"]
         squares = sum(ops.sum(ops.square(kernel)) for kernel in kernels)
-        return super().penalty(network) + self.settings.weight_decay * squares
+        weight = self.settings.weight_decay * (0.5 if form == "l2" else 1)
+        return super().penalty(network) + weight * squares
 
     def get_config(self) -> dict[str, Any]:
         config = {"settings": asdict(self.settings), "grids": asdict(self.grids)}
@@ -194,8 +204,12 @@ class MotionGan(Trainer):
         settings = self.settings
         decay = settings.weight_decay if settings.weight_decay_form == "decoupled" else None
         rate = settings.learning_rate if rate is None else rate
+        if settings.cosine_decay:
+            rate = keras.optimizers.schedules.CosineDecay(
+                rate, settings.shared_steps + settings.steps
+            )
         with self.distribute_strategy.scope():
-            adam = keras.optimizers.Adam(rate, beta_1=0.5, weight_decay=decay)
+            adam = keras.optimizers.Adam(rate, beta_1=settings.adam_beta1, weight_decay=decay)
         adam.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         return adam
 

@@ -37,10 +37,15 @@ def cache_folder() -> Path:
     return root / "prostate-biopsy-models" / f"phantoms-{VERSION}"
 
 
+def simulations_folder() -> Path:
+    """The motion phantoms' scans, masks and simulations, once `motion_records` has made them."""
+    return cache_folder() / "simulations"
+
+
 def motion_records(grids: MotionGrids) -> MotionRecords:
     def build(output: Path) -> None:
         anatomy = _cached("anatomy", lambda folder: write_anatomy(folder, MOTION_PATIENTS))
-        simulated = cache_folder() / "simulations"
+        simulated = simulations_folder()
         simulate_cohort(anatomy, simulated, SIMULATIONS, MECHANICS)
         convert_motion(simulated, output, grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
 

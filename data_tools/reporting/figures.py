@@ -92,8 +92,10 @@ def draw_field(axes: Axes, image: Volume, field: Volume, view: str, top_mm: floa
         angles="xy",
         scale_units="xy",
         scale=1,
-        width=0.007,
-        cmap="plasma",
+        width=0.009,
+        cmap="cool",  # Bright at both ends, and edged, so that it shows on dark and light tissue.
+        edgecolor="black",
+        linewidth=0.3,
         clim=(0, top_mm),
     )
 
@@ -108,9 +110,10 @@ def field_figure(image: Volume, field: Volume, title: str) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as partial:
-        figure.savefig(partial, dpi=100)
+def save_figure(figure: Figure, *paths: Path) -> None:
+    for path in paths:
+        with atomic_file(path) as partial:
+            figure.savefig(partial, dpi=100)
 
 
 def figure_pixels(figure: Figure) -> np.ndarray:

@@ -40,8 +40,6 @@ class Run:
     """Each kind of model has a subclass, with whatever else it needs."""
 
     kind: ClassVar[str]
-    # A run with no schedule may be given more steps.
-    extendable: ClassVar[bool] = False
 
     folder: Path
     settings: Settings
@@ -85,6 +83,11 @@ class Run:
             write_json(folder / RUN_FILE, header | content)
         run.announce()
         return run
+
+    @property
+    def extendable(self) -> bool:
+        """A run whose rates follow no schedule may be given more steps."""
+        return False
 
     def known_patients(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The patients that shaped the weights, and the hashes of their images."""

@@ -1,6 +1,6 @@
 """A Keras model of several networks, each with its own optimizer and loss."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -88,20 +88,30 @@ class Trainer(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
 
-    def apply_gradients(self, name: str, loss: Tensor, tape: tf.GradientTape) -> Logs:
-        """One step on `loss`, and on any `penalty`, that changes the named network alone."""
-        network, optimizer = self.networks[name], getattr(self, f"{name}_optimizer")
-        if not (variables := network.trainable_variables):
+    def apply_gradients(
+        self, names: str | Sequence[str], loss: Tensor, tape: tf.GradientTape
+    ) -> Logs:
+        """One step on `loss`, and on any `penalty`, that changes the named networks alone."""
+        names = [names] if isinstance(names, str) else names
+        variables = {name: self.networks[name].trainable_variables for name in names}
+        if not (variables := {name: some for name, some in variables.items() if some}):
             return {}
+        optimizers = {name: getattr(self, f"{name}_optimizer") for name in variables}
         with tape:
-            loss = loss + self.penalty(network)
-        scale = optimizer.scale_loss(ops.ones_like(loss))
+            loss = loss + sum(self.penalty(self.networks[name]) for name in variables)
+        scales = {name: one.scale_loss(ops.ones_like(loss)) for name, one in optimizers.items()}
+        first = next(iter(scales.values()))
         # A strategy sums the replicas' gradients.
-        gradients = tape.gradient(loss, variables, output_gradients=scale / replicas.count())
-        optimizer.apply(gradients, variables)
-        norm = tf.linalg.global_norm(gradients) * replicas.count() / scale
-        # Under float16, an overflow only skips the step.
-        return {f"gradient_norm/{name}": ops.where(ops.isfinite(norm), norm, 0.0)}
+        found = tape.gradient(loss, variables, output_gradients=first / replicas.count())
+        logs = {}
+        for name, gradients in found.items():
+            if scales[name] is not first:  # Under float16, each optimizer has a scale of its own.
+                gradients = [gradient * (scales[name] / first) for gradient in gradients]
+            optimizers[name].apply(gradients, variables[name])
+            norm = tf.linalg.global_norm(gradients) * replicas.count() / scales[name]
+            # Under float16, an overflow only skips the step.
+            logs[f"gradient_norm/{name}"] = ops.where(ops.isfinite(norm), norm, 0.0)
+        return logs
 
     def penalty(self, network: keras.Model) -> Tensor:
         return sum(network.losses)

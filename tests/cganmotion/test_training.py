@@ -199,7 +199,10 @@ def test_the_basis_model_starts_from_another_and_has_validation_curves(
 
 @pytest.mark.parametrize(
     ("ablation", "label", "members"),
-    [({"ensemble": False}, "Single GAN", 1), ({"conditioned": False}, "Unconditioned ensemble", 2)],
+    [
+        ({"ensemble": False}, "The paper's single GAN", 1),
+        ({"conditioned": False}, "The paper's unconditioned ensemble", 2),
+    ],
 )
 def test_each_ablation_takes_out_its_one_thing(ablation, label, members, motion_records, tmp_path):
     run = train_cgan(motion_records, tmp_path, GanSettings(**TINY_GAN | ablation))

@@ -40,7 +40,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(motion_records, tm
     subprocess.run(command("local"), check=True)
     assert_same_checkpoint(tmp_path / "dask" / member, tmp_path / "local" / member)
     rows = read_rows(tmp_path / "local" / "report" / "patients.csv")
-    assert len(rows) == 2 * 4
+    assert len(rows) == 2 * 4 + 2 * 4  # Held out, and the training patients of two models.
     assert read_rows(tmp_path / "dask" / "report" / "patients.csv") == rows
 
     finished = [*tmp_path.glob("local/**/*.weights.h5"), *tmp_path.glob("local/**/scores.json")]

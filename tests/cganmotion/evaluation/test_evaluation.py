@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cganmotion.basis.training import mirror_of, patient_bases
 from cganmotion.commands.eval_cgan import main
-from cganmotion.evaluation import figures
+from cganmotion.evaluation import figures, score
 from cganmotion.evaluation.baselines import PopulationPca
+from cganmotion.evaluation.cross_validation import settings_for
 from cganmotion.evaluation.metrics import NearestErrors
 from cganmotion.runs import BasisRun, GanRun
+from cganmotion.settings import MODELS, Experiment, GanSettings
 from data_tools.commands import convert_motion
 from tests.helpers import flags, read_rows, refusal, write_motion_patient
 
@@ -37,50 +39,18 @@ def test_pca_samples_have_the_populations_mean_and_variance(motion_records):
     np.testing.assert_allclose(samples.std(axis=0), fields.std(axis=0, ddof=1), rtol=0.06)
 
 
-def test_a_patients_basis_rebuilds_its_simulations_from_white_coefficients(motion_records):
-    bases, coefficients = patient_bases(motion_records, motion_records.patients, modes=4)
-    for own in np.split(coefficients, 6):
-        np.testing.assert_allclose(np.cov(own.T, bias=True), np.eye(4), atol=1e-3)
-    basis, fields = bases[0].reshape(8, 8, 8, 5, 3), motion_records.fields("case0")
-    rebuilt = basis[..., 0, :] + np.einsum("nk,xyzkc->nxyzc", coefficients[:10], basis[..., 1:, :])
-    assert np.square(rebuilt - fields).mean() < 0.1 * fields.var(axis=0).mean()
-
-
-def test_more_modes_than_a_patient_has_stay_as_small_as_its_motion(motion_records, monkeypatch):
-    def one_mode(patient, simulations=None):
-        rng = np.random.default_rng(int(patient[-1]))
-        shape, weights = rng.normal(size=(8, 8, 8, 3)), rng.normal(size=(10, 1, 1, 1, 1))
-        return np.float32(shape * weights + rng.normal(0, 1e-3, (10, 8, 8, 8, 3)))
-
-    monkeypatch.setattr(motion_records, "fields", one_mode)
-    bases, _ = patient_bases(motion_records, motion_records.patients, modes=4)
-    for patient, basis in zip(motion_records.patients, bases, strict=True):
-        variance = one_mode(patient).var(axis=0).sum()
-        assert np.square(basis[..., 3:]).sum() == pytest.approx(variance, rel=0.01)
-
-
-def test_patients_are_mirrored_only_if_the_populations_motion_is_symmetric():
-    def bases(centres, push):
-        """A balloon at x = centre, a steady push to the right, and modes to the right and front."""
-        x = np.indices((8, 8, 8))[0, ..., None] - 3.5 - np.reshape(centres, (-1, 1, 1, 1, 1))
-        mean = x * [1, 0, 0] + [push, 0, 0]
-        return np.exp(-(x**2) / 8) * np.concatenate([mean, 0 * x + [2, 0, 0, 0, 1, 0]], axis=-1)
-
-    population = bases([-2, -1, 1, 2], push=0)
-    np.testing.assert_allclose(
-        population[0, ::-1] @ mirror_of(population), population[3], atol=1e-6
-    )
-    assert not mirror_of(bases([-2, -1, 1, 2], push=1)).size
-
-
 def test_the_report_scores_held_out_patients_beside_the_baselines(
-    gan_run, motion_records, tmp_path
+    gan_run, motion_records, patients, tmp_path
 ):
-    assert main(flags(ckpt=gan_run, samples=600, output=tmp_path, swap_images=True)) == 0
-    rows, test = read_rows(tmp_path / "patients.csv"), GanRun.open(gan_run).split["test"]
-    assert sorted({row["patient"] for row in rows}) == test
+    asked = flags(samples=600, swap_images=True, glands=patients, training_patients=3)
+    assert main(flags(ckpt=gan_run, output=tmp_path) + asked) == 0
+    rows, split = read_rows(tmp_path / "patients.csv"), GanRun.open(gan_run).split
+    for held_out, names in (("True", test := split["test"]), ("False", split["train"][:3])):
+        assert sorted({row["patient"] for row in rows if row["held_out"] == held_out}) == names
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    models = ["Ensemble", "Population PCA", "No motion", "Ensemble, another's MR"]
+    models = [f"Our ensemble{row}" for row in ("", ", another's MR", ", training patients")]
+    models += ["Population PCA", "No motion"]
+    assert not any(models[2] in one["models"] for one in metrics["paired_t_tests"])
     assert list(metrics["models"]) == models
     sizes = [
         np.sqrt(np.square(motion_records.fields(p)).sum(-1).mean(axis=(1, 2, 3))) for p in test
@@ -92,7 +62,44 @@ def test_the_report_scores_held_out_patients_beside_the_baselines(
         [r["specificity_mm"] for r in metrics["patients"] if r["model"] == m] for m in models[:2]
     ]
     assert metrics["paired_t_tests"][0]["specificity_mm"]["p"] == stats.ttest_rel(*pair).pvalue
-    assert {"samples.png", "box_plots.png"} <= {path.name for path in tmp_path.iterdir()}
+    for name in ("samples", "box_plots"):
+        assert (tmp_path / f"{name}.png").exists()
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_spread_mean_field_and_errors_in_the_gland_of_a_model_with_known_faults(
+    motion_records, patients
+):
+    real, grid = motion_records.fields("case0"), motion_records.field_grid("case0")
+    gland = motion_records.gland("case0", patients)
+    outside = (gland.at(grid.points()) <= 0.5)[..., None]
+
+    def scored(fields):
+        model = SimpleNamespace(label="", chunks=lambda *_: np.split(np.float32(fields), 2))
+        return score(model, motion_records, "case0", 10, 0, gland=gland)
+
+    narrow = scored(real.mean(axis=0) + 0.5 * (real - real.mean(axis=0)) + [0, 3, 4])
+    assert (narrow.spread_ratio, narrow.mean_field_mm) == pytest.approx((0.5, 5), rel=1e-4)
+    wrong_outside = scored(real + 9 * outside)
+    assert wrong_outside.specificity_mm > 5 and 0.1 < outside.mean() < 0.9
+    assert wrong_outside.gland_generalisability_mm < 0.01 > wrong_outside.gland_specificity_mm
+
+
+def test_the_single_gan_and_the_ensemble_take_as_many_steps_in_all():
+    def steps(gan):
+        each = {name: settings_for(name, gan, Experiment()) for name in MODELS[:3]}
+        return {name: (one.steps, one.ensemble) for name, one in each.items()}
+
+    assert steps(GanSettings(steps=100)) == {
+        "ensemble": (100, True),
+        "single": (800, False),
+        "unconditioned": (100, True),
+    }
+    assert list(steps(GanSettings(steps=800, ensemble=False)).values()) == [
+        (100, True),
+        (800, False),
+        (800, False),
+    ]
 
 
 def test_a_training_patient_is_refused_under_any_name(basis_run, patients, tmp_path, capsys):
@@ -106,14 +113,20 @@ def test_a_training_patient_is_refused_under_any_name(basis_run, patients, tmp_p
     assert main(flags(**values, patients="new")) == 0
 
 
-def test_figures_four_and_five_draw_the_fields_the_errors_and_the_features_given(motion_records):
+def test_figures_four_and_five_draw_the_fields_the_errors_and_the_features_given(
+    motion_records, patients
+):
     # To the patient's right is to the left of the screen.
     real, sample = (np.broadcast_to(one, (8, 8, 8, 3)) for one in ([2.0, 0, 0], [0, 3.0, 0]))
-    drawn = figures.samples_figure(motion_records, {"case0": (real, sample[None])}).axes
+    glands = {"case0": motion_records.gland("case0", patients)}
+    drawn = figures.samples_figure(motion_records, {"case0": (real, sample[None])}, glands).axes
+    outline = drawn[0].collections[1].get_paths()[0].vertices
+    assert np.abs(outline).max(axis=0) == pytest.approx([18, 12], abs=1)
     arrows = [(one.collections[0].U.mean(), one.collections[0].V.mean()) for one in drawn[:2]]
     assert arrows == [(-2, 0), (0, 3)]
     (axes,) = figures.box_plots({"Error": {"a": [1, 2, 4]}}).axes
     assert any(list(line.get_ydata()) == [2, 2] for line in axes.lines)
+    assert axes.collections[0].get_offsets()[:, 1].tolist() == [1, 2, 4]
     features = np.broadcast_to(np.arange(3.0), (4, 4, 4, 3))
     panels = figures.conditioner_figure(np.full((8, 8, 8), 9.0), features).axes
     assert [one.images[0].get_array().mean() for one in panels] == [9, 0, 1, 2]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.spatial.transform import Rotation
 
 from cganmotion.gan.augmentation import move_fields, move_images, random_affines
@@ -85,6 +86,38 @@ def test_each_step_moves_each_image_anew_and_a_batch_depends_on_its_step_alone(m
     np.testing.assert_array_equal(first[1], images(1)[0])
     assert len(np.unique(first.reshape(32, -1), axis=0)) == 32
     assert np.ptp(images(0, **STILL), axis=(0, 1)).max() == pytest.approx(0)
+
+
+def test_a_mirror_image_joins_the_group_of_its_own_direction_with_its_own_coefficients(
+    motion_records, monkeypatch
+):
+    def pushes(patient, simulations=None):
+        """Seven to the right and three to the left, as the records' groups say; 0 on average."""
+        x = np.array([1, 2, 3, 4, 5, 6, 7, -8.5, -9.25, -10.25]) * (1 + int(patient[-1]) / 100)
+        place = np.exp(-np.square(np.arange(8) - 1 - int(patient[-1])) / 9)
+        return np.float32(np.einsum("n,x,yzc->nxyzc", x, place, np.tile([1, 0, 0], (8, 8, 1))))
+
+    monkeypatch.setattr(motion_records, "fields", pushes)
+    settings = GanSettings(batch_size=60, mirror=True, paired_modes=1, **STILL)
+    batch = next(iter(motion_dataset(motion_records, motion_records.patients, [3], settings, 1.0)))
+    monkeypatch.undo()
+    stored = {
+        (name, index, sign): (
+            field[::sign] * [sign, 1, 1],
+            motion_records.image(name).array[::sign],
+        )
+        for name in motion_records.patients
+        for index, field in enumerate(motion_records.fields(name))
+        for sign in (1, -1)
+    }
+    leftwards = []
+    for field, image in zip(batch["field"].numpy(), batch["image"].numpy(), strict=True):
+        (key,) = [key for key, one in stored.items() if np.allclose(field, one[0], atol=1e-4)]
+        np.testing.assert_allclose(image[..., 0], stored[key][1], atol=1e-4)
+        assert sign_group(field) == 3
+        leftwards.append(abs(pushes("case0")[key[1]].sum()))
+    assert len(set(leftwards)) == 10
+    assert abs(stats.spearmanr(leftwards, batch["coefficients"][:, 0]).statistic) > 0.99
 
 
 @given(st.integers(5, 40), st.integers(2, 5), st.integers(0, 99))

@@ -1,12 +1,15 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from cganmotion import MotionGan
+from cganmotion.commands.data import TrainingData
 from cganmotion.gan import losses
 from cganmotion.settings import GanSettings
+from data_tools.commands.flags import parse_flags
 from data_tools.motion_records import MotionGrids
-from tests.helpers import TINY_GAN, one_step, with_random_weights
+from tests.helpers import ROOT, TINY_GAN, one_step, with_random_weights
 
 GRIDS = MotionGrids(fov_mm=30, image_mm=3)
 RNG = np.random.default_rng(0)
@@ -78,38 +81,66 @@ def test_noise_is_unit_gaussian_and_like_dropout_depends_on_the_step_alone(monke
         assert np.array_equal(first, again) and not np.array_equal(first, second)
 
 
-def test_a_tiny_gan_learns_a_known_conditional_distribution():
-    """The image's sign sets the sign of the shift along x. Along y it is N(0, 0.2) regardless."""
-    changes = {"conditioner_channels": 2, "generator_channels": 32, "discriminator_channels": 4}
-    changes |= {"learning_rate": 1e-3, "average_decay": 0.97, "minibatch_features": 32}
-    changes |= {"conditioner_dropout": 0, "generator_dropout": 0, "minibatch_kernels": 30}
-    changes |= {"instance_noise": 0.5, "l2_weight": 0.02, "noise_size": 32}
+def test_paired_noise_and_a_joint_conditioner_are_the_departures_that_they_claim(monkeypatch):
+    changes = {"paired_modes": 2, "joint_conditioner": True, "weight_decay": 0}
+    changes |= {"conditioner_dropout": 0, "generator_dropout": 0}
+    gan = with_random_weights(MotionGan(GanSettings(**TINY_GAN | changes), GRIDS))
+    still, plain = keras.optimizers.SGD(0.0), [keras.optimizers.SGD(1.0) for _ in "GC"]
+    gan.compile(still, *plain)
+    drawn, coefficients = (tf.constant(RNG.normal(size=(4, n)), tf.float32) for n in (6, 2))
+    monkeypatch.setattr("data_tools.training.replicas.normal", lambda *_: drawn)
+    weights = gan.generator.trainable_variables + gan.conditioner.trainable_variables
+    with tf.GradientTape() as tape:
+        features = gan.conditioner(BATCH["image"], training=True)
+        noise = tf.concat([coefficients, drawn[:, 2:]], axis=1)
+        fake = gan.generator([noise, *features], training=True)
+        logits = gan.discriminator([fake, *map(tf.stop_gradient, features)])
+        loss = losses.generator_loss(logits) + losses.l2_loss(BATCH["field"], fake, 0.01)
+    expected = [(w - g).numpy() for w, g in zip(weights, tape.gradient(loss, weights), strict=True)]
+    assert "loss/conditioner" not in gan.train_step(BATCH | {"coefficients": coefficients})
+    for weight, value in zip(weights, expected, strict=True):
+        np.testing.assert_allclose(weight.numpy(), value, atol=1e-4)
+
+
+@pytest.mark.parametrize("conditioned", [True, False])
+def test_a_tiny_gan_puts_the_motion_where_the_image_says(conditioned):
+    """Only the corner that is bright in the image moves: forwards, by N(0.5, 0.15)."""
+    changes = {"conditioner_channels": 2, "generator_channels": 32, "conditioned": conditioned}
+    changes |= {"conditioner_dropout": 0, "generator_dropout": 0, "weight_decay": 0, "steps": 400}
+    changes |= {"paired_modes": 1, "joint_conditioner": True, "cosine_decay": True}
+    changes |= {"learning_rate": 5e-3, "adam_beta1": 0.9, "l2_weight": 10, "noise_size": 2}
     gan = MotionGan(GanSettings(**TINY_GAN | changes), MotionGrids(fov_mm=20, image_mm=5))
     gan.compile()
-    rng = np.random.default_rng(0)
+    rng, corners = np.random.default_rng(0), np.zeros((4, 4, 4, 4, 1), np.float32)
+    for corner, (x, y) in zip(corners, [(0, 0), (0, 2), (2, 0), (2, 2)], strict=True):
+        corner[x : x + 2, y : y + 2] = 1
+    images, coefficients = np.tile(corners, (4, 1, 1, 1, 1)), rng.normal(size=(400, 16, 1))
     step = tf.function(gan.train_step, autograph=False)
-    noise = rng.standard_normal((300, 32), np.float32)
+    for drawn in np.float32(coefficients):
+        fields = images * (0.5 + 0.15 * drawn[:, None, None, None]) * np.float32([0, 1, 0])
+        step({"field": fields, "image": images, "coefficients": drawn})
 
-    def has_learnt(sign):
-        fields = gan({"noise": noise, "image": np.full((300, 4, 4, 4, 1), sign, "f")}).numpy()
-        shifts = fields.mean(axis=(1, 2, 3))
-        return (
-            np.allclose(shifts.mean(axis=0), [0.5 * sign, 0, 0], atol=0.06)
-            and 0.12 < shifts[:, 1].std() < 0.28
-            and shifts[:, [0, 2]].std(axis=0).max() < 0.05
-        )
+    noise, misplaced = rng.standard_normal((300, 2), np.float32), []
+    for corner in corners:
+        forwards = gan({"noise": noise, "image": np.tile(corner, (300, 1, 1, 1, 1))}).numpy()[
+            ..., 1
+        ]
+        misplaced.append(np.abs(forwards.mean(axis=0) - 0.5 * corner[..., 0]).max())
+        if conditioned:
+            assert forwards.std(axis=0)[corner[..., 0] == 1].mean() == pytest.approx(0.15, abs=0.04)
+            assert forwards.std(axis=0)[corner[..., 0] == 0].mean() < 0.03
+    assert max(misplaced) < 0.1 if conditioned else min(misplaced) > 0.3
 
-    assert not has_learnt(1)
-    # Training is chaotic, so the step at which it arrives depends on the CPU's rounding.
-    for count in range(1, 1501):
-        signs = rng.permutation([-1, 1] * 8)
-        shifts = np.column_stack([0.5 * signs, rng.normal(0, 0.2, 16), np.zeros(16)])
-        fields = np.tile(shifts[:, None, None, None], (1, 4, 4, 4, 1))
-        images = np.tile(signs[:, None, None, None, None], (1, 4, 4, 4, 1))
-        step({"field": np.float32(fields), "image": np.float32(images)})
-        if count % 50 == 0 and has_learnt(1) and has_learnt(-1):
-            return
-    pytest.fail("the samples never took the known distribution")
+
+def test_only_the_papers_method_carries_its_name():
+    smaller = GanSettings(**TINY_GAN, image_mm=5, learning_rate=1e-3)
+    assert smaller.label == "The paper's ensemble" and not smaller.departures
+    for name, value in {"mirror": True, "generator_dropout": 0.02, "shared_steps": 9}.items():
+        assert GanSettings(**{name: value}).departures == [name]
+    assert GanSettings(weight_decay_form="decoupled").label == "Our ensemble"
+    ours = parse_flags([TrainingData, GanSettings], [f"--flagfile={ROOT}/prostate_cpu.flags"])[1]
+    assert ours.label == "Our GAN"
+    assert all(f"`--{name}" in (ROOT / "docs/fidelity.md").read_text() for name in ours.departures)
 
 
 def test_initial_weights_depend_on_the_seed_and_the_member_alone():
@@ -123,21 +154,16 @@ def test_initial_weights_depend_on_the_seed_and_the_member_alone():
     assert len({kernel(0, 1), kernel(1, 1), kernel(0, 2)}) == 3
 
 
-@pytest.mark.parametrize("form", ["decoupled", "penalty"])
-def test_weight_decay_shrinks_kernels_in_either_form(form):
+@pytest.mark.parametrize(("form", "shrinks"), [("l2", 1), ("penalty", 2), ("decoupled", 1)])
+def test_weight_decay_shrinks_kernels_in_each_form(form, shrinks):
     def after_a_step(decay):
         settings = GanSettings(**TINY_GAN, weight_decay=decay, weight_decay_form=form)
         gan = MotionGan(settings, GRIDS)
-        gan.compile()
+        # With plain descent, a penalty's gradient shows as it is.
+        gan.compile(None if form == "decoupled" else keras.optimizers.SGD(2e-4))
         kernel = gan.discriminator.get_layer("projection").kernel
         before, _ = kernel.numpy(), one_step(gan, BATCH)
         return before, kernel.numpy()
 
     (start, plain), (_, decayed) = after_a_step(0), after_a_step(10)
-    if form == "decoupled":
-        np.testing.assert_allclose(decayed, plain - 2e-4 * 10 * start, atol=1e-6)
-    else:  # Adam's first step is its rate, against the gradient: here mostly the penalty's.
-        large = np.abs(start) > 0.05
-        np.testing.assert_allclose(
-            (start - decayed)[large], 2e-4 * np.sign(start[large]), rtol=0.01
-        )
+    np.testing.assert_allclose(decayed, plain - shrinks * 2e-4 * 10 * start, atol=1e-6)

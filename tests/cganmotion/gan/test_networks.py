@@ -93,6 +93,7 @@ def test_the_papers_flags_give_the_papers_widths_dropout_and_optimizers():
         one for one in lines if one.startswith("--") and not one.startswith(("--data", "--run"))
     ]
     assert parse_flags([GanSettings], given) == [GanSettings()]
+    assert GanSettings().weight_decay_form == "l2"
     gan = MotionGan(GanSettings(), MotionGrids())
     gan.compile()
     c, g, d = gan.conditioner, gan.generator, gan.discriminator
@@ -108,8 +109,8 @@ def test_the_papers_flags_give_the_papers_widths_dropout_and_optimizers():
     dropouts = [one for one in c.layers + g.layers if isinstance(one, keras.layers.Dropout)]
     assert [(one.input._keras_history.operation.name, one.rate) for one in dropouts] == [
         ("conv3_relu", 0.5),
-        ("projection", 0.02),
-        ("deconv0_relu", 0.02),
+        ("projection", 0.5),
+        ("deconv0_relu", 0.5),
     ]
     for name in gan.networks:
         adam = getattr(gan, f"{name}_optimizer")
