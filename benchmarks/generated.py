@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from data_tools.geometry import Volume
 from data_tools.phantoms.anatomy import Anatomy
 from data_tools.reporting.tables import write_csv
 from data_tools.simulation.loads import simulate
@@ -32,8 +33,8 @@ def write_patients(folder: Path, patients: int, simulations: int) -> None:
         )
     for patient in range(patients):
         patient_folder = folder / f"case{patient}"
-        mr.array[:] += rng.integers(-2, 3, mr.array.shape, np.int16)
-        write_volume(patient_folder / "mr.nii", mr)
+        noise = rng.integers(-2000, 2000, mr.array.shape, np.int16)  # So that none is a near copy.
+        write_volume(patient_folder / "mr.nii", Volume(mr.array + noise, mr.grid))
         os.link(results / "model.xml", patient_folder / "model.xml")
         for index in range(simulations):
             os.link(results / f"{index % _DISTINCT}", patient_folder / f"sim{index}_U.txt")

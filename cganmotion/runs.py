@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cganmotion.gan.groups import Member
 from cganmotion.settings import BasisSettings, Folds, GanSettings
 from data_tools.errors import InputError
+from data_tools.identity import Seen
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.training.runs import Run
 from data_tools.training.splits import fold_split
@@ -15,11 +16,10 @@ class MotionRun(Run):
     grids: MotionGrids
     training_images: list[str]  # Hashes, by which a training patient is known under any name.
 
-    def known_patients(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        patients, hashes = tuple(self.split["train"]), tuple(self.training_images)
-        if self.inherited:
-            return patients + self.inherited.patients, hashes + self.inherited.hashes
-        return patients, hashes
+    @property
+    def seen(self) -> Seen:
+        own = Seen(tuple(self.split["train"]), tuple(self.training_images), self.signatures)
+        return own + self.inherited
 
     def require_grids(self, records: MotionRecords) -> None:
         if records.grids != self.grids:
@@ -53,11 +53,13 @@ def split_of(records: MotionRecords, folds: Folds) -> dict[str, list[str]]:
     split = fold_split(
         records.patients, folds.folds, folds.fold, folds.split_seed, folds.validation_patients
     )
-    trained = {records.image_hashes[name]: name for name in split["train"]}
+    trained = {name: records.seen([name]) for name in split["train"]}
+    everyone = sum(trained.values(), Seen())
     for name in split["validation"] + split["test"]:
-        if twin := trained.get(records.image_hashes[name]):
+        if records.is_among(name, everyone):
+            twin = next(twin for twin, seen in trained.items() if records.is_among(name, seen))
             raise InputError(
-                f"{records.folder}: {name} and {twin} have the same MR, so holding one out would "
-                "hold out nothing. Put their simulations in one folder and convert again."
+                f"{records.folder}: {name} and {twin} have the same MR or name, so holding one out "
+                "would hold out nothing. Put their simulations in one folder and convert again."
             )
     return split

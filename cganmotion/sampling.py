@@ -10,11 +10,11 @@ from tqdm import tqdm
 from cganmotion.model import TrainedModel
 from cganmotion.moments import Moments
 from cganmotion.settings import SampleSettings
-from data_tools.errors import InputError
+from data_tools.errors import InputError, reading
 from data_tools.geometry import Volume, warp
-from data_tools.io.files import atomic_file, atomic_folder
+from data_tools.io.files import atomic_file, atomic_folder, check_apart, output_file
 from data_tools.io.synthetic import mark_synthetic
-from data_tools.volumes import read_volume, write_volume
+from data_tools.volumes import DERIVED, read_volume, write_volume
 
 
 def write_samples(
@@ -22,6 +22,7 @@ def write_samples(
 ) -> None:
     """`output` is a folder of NIfTI files, or one `.h5` file."""
     path, output = Path(path), Path(output)
+    check_apart(output, path, model.run.folder)
     mr = read_volume(path)
     image = model.grids.prepare(mr, settings.centre_mm, path)
     grid, moments = model.grids.field_grid(image.grid.centre), Moments()
@@ -36,7 +37,12 @@ def write_samples(
     if output.suffix.lower() in (".h5", ".hdf5"):
         if settings.warped:
             raise InputError("--warped: writes NIfTI images, so --output must be a folder.")
-        with atomic_file(output) as partial, h5py.File(partial, "w") as file:
+        size = 12 * (settings.samples + 2) * model.grids.field_size**3
+        with (
+            output_file(output, _holds_samples),
+            atomic_file(output, size) as partial,
+            h5py.File(partial, "w") as file,
+        ):
             file.attrs.update(units="mm", frame="RAS", synthetic=model.run.synthetic)
             file["affine"] = grid.affine
             stored = file.create_dataset("displacement", (settings.samples, *grid.shape, 3), "f4")
@@ -48,15 +54,25 @@ def write_samples(
     digits = max(4, len(str(settings.samples - 1)))
     with atomic_folder(output, replaces="motion samples") as partial:
         for index, field in enumerate(fields()):
-            write_volume(partial / f"sample_{index:0{digits}d}.nii.gz", Volume(field, grid))
+            write_volume(
+                partial / f"sample_{index:0{digits}d}.nii.gz", Volume(field, grid), DERIVED
+            )
             if settings.warped:
-                moved = warp(mr, Volume(field, grid))
-                write_volume(partial / f"warped_{index:0{digits}d}.nii.gz", moved)
+                warped = partial / f"warped_{index:0{digits}d}.nii.gz"
+                write_volume(warped, warp(mr, Volume(field, grid)))
         for name, array in _summary(moments).items() if settings.summary else ():
-            write_volume(partial / f"{name}.nii.gz", Volume(array, grid))
+            write_volume(partial / f"{name}.nii.gz", Volume(array, grid), DERIVED)
         if model.run.synthetic:
             mark_synthetic(partial)
 
 
 def _summary(moments: Moments) -> dict[str, np.ndarray]:
     return {"mean": moments.mean.astype(np.float32), "spread": moments.spread.astype(np.float32)}
+
+
+def _holds_samples(path: Path) -> bool:
+    with reading(path, "HDF5"), h5py.File(path) as file:
+        return {"affine", "displacement"} == set(file) - {
+            "mean",
+            "spread",
+        } and "frame" in file.attrs

@@ -9,6 +9,7 @@ from data_tools.motion_records import MotionGrids
 from data_tools.settings import (
     Settings,
     SweepGeometry,
+    labels_setting,
     precision_setting,
     required,
     seed_setting,
@@ -154,6 +155,8 @@ class FitSettings(SweepGeometry):
     image: Path | None = setting(None, "The MR, to move and draw. A motion model needs it.")
     sweep: Path | None = setting(None, "The ultrasound sweep, to resample the MR into and draw on.")
     calibration: Path | None = setting(None, "A site's own calibration, from calibrate_fit.")
+    labels: tuple[str, ...] = labels_setting()
+    ultrasound_labels: tuple[str, ...] = setting((), "Other --labels for the mask in --points.")
     centre_mm: tuple[float, float, float] | None = centre_setting()
     seed: int = seed_setting()
 
@@ -167,6 +170,7 @@ class Scoring(Settings):
     glands: Path | None = setting(
         None, "One folder per patient, each with gland.*: adds the errors inside the gland."
     )
+    labels: tuple[str, ...] = labels_setting()
     swap_images: bool = setting(False, "Add a row in which each patient gets another's MR.")
     training_patients: int = setting(
         4, "Add a row for this many of the model's training patients.", within=(0, 10**6)

@@ -55,6 +55,7 @@ def start_run(
         split=split,
         grids=records.grids,
         training_images=[records.image_hashes[patient] for patient in split["train"]],
+        signatures=records.seen(split["train"]).signatures,
         scale_mm=scale_mm,
         members=members,
     )

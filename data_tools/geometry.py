@@ -7,6 +7,8 @@ from nibabel.affines import apply_affine, from_matvec
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from data_tools.errors import InputError
+
 # Multiplying by this turns LPS into RAS, and back.
 LPS_SIGNS = np.array([-1.0, -1.0, 1.0])
 
@@ -104,6 +106,17 @@ class Volume:
         return Volume(Volume(smooth, self.grid).at(grid.points()).astype(np.float32), grid)
 
 
+def axis_directions(letters: str, flag: str) -> np.ndarray:
+    """The RAS direction of each axis, as a column, from the sides that they run to, such as LPS."""
+    directions = np.zeros((3, 3))
+    for stored, letter in enumerate(letters.upper() if len(letters) == 3 else ""):
+        if letter in "RASLPI":
+            directions["RASLPI".index(letter) % 3, stored] = 1 if letter in "RAS" else -1
+    if not np.linalg.det(directions):
+        raise InputError(f"{flag}={letters}: needs one letter each of R or L, A or P, and S or I.")
+    return directions
+
+
 def largest_part(mask: np.ndarray) -> np.ndarray:
     """The largest connected part of a mask, with its holes filled."""
     parts, _ = ndimage.label(mask)
@@ -127,8 +140,22 @@ def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.
 
 def warp(image: Volume, field: Volume) -> Volume:
     """The image after its tissue has moved, on its own grid."""
-    moved = image.at(origins(field, image.grid.points()), outside=0.0)
-    return Volume(moved.astype(np.float32), image.grid)
+    grid, shape = image.grid, np.array(image.grid.shape)
+    # The inverse is as smooth as the field, so a lattice holds it, and slices are filled in turn.
+    strides = np.maximum(field.grid.spacing.min() / 3 // grid.spacing, 1)
+    counts = np.ceil((shape - 1) / strides).astype(int) + 1
+    lattice = Grid(tuple(counts), grid.affine @ np.diag([*strides, 1]))
+    sources = np.moveaxis(grid.to_index(origins(field, lattice.points())), -1, 0)
+    rows, columns, slices = (
+        np.maximum(1 - np.abs(np.arange(length)[:, None] / stride - np.arange(count)), 0)
+        for length, stride, count in zip(shape, strides, counts, strict=True)
+    )
+    moved, last = np.empty(grid.shape, np.float32, order="F"), shape[:, None, None] - 0.5
+    for k, weights in enumerate(slices):
+        indices = rows @ (sources[..., weights > 0] @ weights[weights > 0]) @ columns.T
+        values = ndimage.map_coordinates(image.array, indices, np.float32, 1, "nearest")
+        moved[..., k] = values * ((indices >= -0.5) & (indices <= last)).all(axis=0)
+    return Volume(moved, grid)
 
 
 def jacobian_determinants(fields: np.ndarray, spacing_mm: float) -> np.ndarray:

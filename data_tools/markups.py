@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from data_tools.errors import InputError, Problems, check_bytes, reading
+from data_tools.errors import InputError, Problems, reading
 from data_tools.geometry import LPS_SIGNS
 from data_tools.io.files import read_json, write_json
-from data_tools.io.tables import read_table
+from data_tools.io.tables import MAX_TABLE_BYTES, read_table
+from data_tools.io.text import read_text
 
 MARKUPS_SUFFIXES = (".json", ".fcsv")
 _SIGNS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_SIGNS, "1": LPS_SIGNS}
@@ -75,18 +76,29 @@ def _position(values: Any) -> np.ndarray:
     return np.array(values, float).reshape(3)
 
 
+def read_closed_curves(path: Path) -> list[np.ndarray]:
+    """The control points of each closed curve in a `.mrk.json`."""
+    with reading(path, "Slicer markups"):
+        curves = (one for one in read_json(path)["markups"] if one.get("type") == "ClosedCurve")
+        return [np.array([point for _, point in _placed(path, one)]) for one in curves]
+
+
 def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
-    placed = []
-    for markup in read_json(path)["markups"]:
-        units = markup.get("coordinateUnits", "mm")
-        units = units[0] if isinstance(units, list) else units
-        if units not in _MM_PER_UNIT:
-            raise InputError(f"{path}: its coordinateUnits are {units!r}, not mm or um.")
-        scale = _signs(path, markup.get("coordinateSystem")) * _MM_PER_UNIT[units]
-        for point in markup.get("controlPoints", []):
-            if point.get("positionStatus", "defined").lower() == "defined":
-                placed.append((str(point.get("label", "")), _position(point["position"]) * scale))
-    return placed
+    return [point for markup in read_json(path)["markups"] for point in _placed(path, markup)]
+
+
+def _placed(path: Path, markup: dict[str, Any]) -> list[tuple[str, np.ndarray]]:
+    units = markup.get("coordinateUnits", "mm")
+    units = units[0] if isinstance(units, list) else units
+    if units not in _MM_PER_UNIT:
+        raise InputError(f"{path}: its coordinateUnits are {units!r}, not mm or um.")
+    # LPS is the default of Slicer's schema.
+    scale = _signs(path, markup.get("coordinateSystem", "LPS")) * _MM_PER_UNIT[units]
+    return [
+        (str(point.get("label", "")), _position(point["position"]) * scale)
+        for point in markup.get("controlPoints", [])
+        if point.get("positionStatus", "defined").lower() == "defined"
+    ]
 
 
 def _read_table(path: Path) -> list[tuple[str, np.ndarray]]:
@@ -106,9 +118,8 @@ def _read_table(path: Path) -> list[tuple[str, np.ndarray]]:
 
 
 def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
-    check_bytes(path, 2**27)
     # Slicer on Windows can leave a carriage return in the middle of a row.
-    text = re.sub(r"\r+(?=,)", "", path.read_bytes().decode("utf-8-sig"))
+    text = re.sub(r"\r+(?=,)", "", read_text(path, "Slicer markups", MAX_TABLE_BYTES))
     lines = [line.strip() for line in text.splitlines()]
     comments = "\n".join(line for line in lines if line.lstrip('"').startswith("#"))
     declared = re.search(r"(?i)CoordinateSystem *= *(\w+)", comments)

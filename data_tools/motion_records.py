@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
+from data_tools.identity import Seen, signature
 from data_tools.io.records import Records, Shard
 from data_tools.settings import Settings, setting
 from data_tools.volumes import read_mask_in, require_volume
@@ -104,6 +105,7 @@ class MotionRecords(Records):
         self.groups = {name: np.array(one["groups"], int) for name, one in entries.items()}
         self.peaks_mm = {name: float(one["peak_mm"]) for name, one in entries.items()}
         self.image_hashes = {name: str(one["image_hash"]) for name, one in entries.items()}
+        self._signatures: dict[str, str] = {}
 
     def count(self, patient: str) -> int:
         return len(self.groups[patient])
@@ -122,10 +124,23 @@ class MotionRecords(Records):
         array = self.shards[patient].read(self.folder, 0, "image", "<f4")
         return Volume(array.reshape(grid.shape), grid)
 
-    def gland(self, patient: str, glands: Path) -> Volume:
+    def gland(self, patient: str, glands: Path, labels: Sequence[str] = ()) -> Volume:
         """Records hold no mask. This is the one in the patient's folder under `glands`."""
         path = require_volume(glands / patient, "gland")
-        return read_mask_in(path, self.image(patient), least=0.8)
+        return read_mask_in(path, self.image(patient), labels, least=0.5)
+
+    def seen(self, patients: Sequence[str]) -> Seen:
+        for patient in set(patients) - set(self._signatures):
+            self._signatures[patient] = signature(self.image(patient).array)
+        hashes, signatures = (
+            [each[p] for p in patients] for each in (self.image_hashes, self._signatures)
+        )
+        return Seen(tuple(patients), tuple(hashes), tuple(signatures))
+
+    def is_among(self, patient: str, seen: Seen) -> bool:
+        """By name, or by a copy of the MR."""
+        image = self.image(patient).array
+        return seen.has_name(patient) or seen.has_image(self.image_hashes[patient], image)
 
     def field_grid(self, patient: str) -> Grid:
         return self.grids.field_grid(self.centres[patient])

@@ -83,3 +83,31 @@ class SweepGeometry(Settings):
         "The side of the screen that shows the patient's right; required with --frame_step_mm.",
         choices=("left", "right"),
     )
+    frame_step_deg: float | None = setting(
+        None,
+        "Turn 2D frames this far apart about the probe's axis, to the right.",
+        within=(-30, 30),
+    )
+    first_frame_deg: float | None = setting(
+        None, "With --frame_step_deg: 0 is to the front, and 90 to the right.", within=(-360, 360)
+    )
+    probe_axis: tuple[float, float, float, float] | None = setting(
+        None, "With --frame_step_deg: x,y,x,y of two pixels on the axis, from handle to tip."
+    )
+    image_to_probe: Path | None = setting(None, "A 4 x 4 calibration for a PLUS sequence, as text.")
+    device_axes: str | None = setting(
+        None, "Where a tracker's or scanner's x, y and z point, such as LPS; or a 4 x 4 to RAS."
+    )
+    plane: int | None = setting(
+        None, "Of a split screen, the picture to use, from 1 at the top left.", within=(1, 16)
+    )
+
+    @property
+    def placing_flags(self) -> list[str]:
+        """Those given that would move a frame."""
+        names = {item.name for item in fields(SweepGeometry)} - {"spacing_mm", "plane"}
+        return [f"--{name}" for name in sorted(names) if getattr(self, name) is not None]
+
+
+def labels_setting() -> Any:
+    return setting((), "The values or names that make up the gland in a mask of several, or `all`.")

@@ -1,26 +1,27 @@
-"""Reads ultrasound images, sweeps and masks, whatever their format."""
+"""Reads ultrasound frames and sweeps, whatever their format."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import h5py
 import numpy as np
-from nibabel.orientations import aff2axcodes, io_orientation
+from nibabel.affines import apply_affine
+from nibabel.orientations import io_orientation
 from numpy.typing import ArrayLike
-from PIL import Image, ImageSequence
-from pydicom.misc import is_dicom
 
-from data_tools.errors import InputError, check_shape, reading
+from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
-from data_tools.io.files import visible
+from data_tools.io.frame_files import given_spacing, read_frames
+from data_tools.io.frames import Frames, regular_affine
 from data_tools.io.tables import Row
-from data_tools.io.ultrasound_dicom import read_ultrasound_dicom
 from data_tools.settings import SweepGeometry
-from data_tools.volumes import VOLUME_SUFFIXES, has_suffix, label_values, read_stored
+from data_tools.ultrasound import placement
+from data_tools.ultrasound.compounding import compounded
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-_HDF5_SUFFIXES = (".h5", ".hdf5")
+SPLIT_SCREEN = (
+    "the screen is split into several planes. Say which to use, from 1 at the top left, with "
+    "--plane or in a table's column `plane`."
+)
 _SPACING_LIMITS_MM = (0.01, 5.0)
 
 
@@ -30,32 +31,59 @@ class Sweep:
 
     frames: np.ndarray  # (frames, rows, columns)
     spacing: np.ndarray  # mm along x and y; one number serves for both.
-    grid: Grid | None = None  # From (x, y, frame) to RAS mm, if the file says.
+    grid: Grid | None = None  # From (x, y, frame) to RAS mm, for evenly spaced parallel frames.
+    # (frames, 4, 4), from (x, y, 0) to RAS mm, for any others. NaN where tracking was lost.
+    poses: np.ndarray | None = None
+    planes: tuple[tuple[slice, slice], ...] = ()  # Of a split screen, the pictures still in view.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "spacing", np.broadcast_to(np.array(self.spacing, float), 2))
 
     @property
+    def is_placed(self) -> bool:
+        return self.grid is not None or self.poses is not None
+
+    def to_mm(self, points: np.ndarray, frame: int) -> np.ndarray:
+        """From a frame's pixels (..., 2) to RAS. NaN if the frame has no place."""
+        plane = np.concatenate([points, np.zeros_like(points[..., :1])], axis=-1)
+        if self.grid:
+            return self.grid.to_mm(plane + [0, 0, frame])
+        return plane * np.nan if self.poses is None else apply_affine(self.poses[frame], plane)
+
+    @cached_property
+    def middle_pose(self) -> np.ndarray | None:
+        if self.poses is None:
+            return self.grid.affine if self.grid else None
+        tracked = self.poses[np.isfinite(self.poses).all(axis=(1, 2))]
+        return tracked[len(tracked) // 2]
+
+    @cached_property
     def to_screen(self) -> np.ndarray:
-        """The flip or swap of (x, y) that shows the front at the top and the left on the right."""
-        if self.grid is None:
+        """The flip or swap of (x, y) that shows the front at the top and the left on the right.
+
+        Frames that are not axial, or have no place, are shown as they are stored.
+        """
+        if self.middle_pose is None or io_orientation(self.middle_pose)[:2, 0].max() == 2:
             return np.eye(2)
         matrix = np.zeros((2, 2))
-        for stored, (axis, sign) in enumerate(io_orientation(self.grid.affine)[:2]):
+        for stored, (axis, sign) in enumerate(io_orientation(self.middle_pose)[:2]):
             matrix[int(axis), stored] = -sign
         return matrix
 
+    @property
+    def centre(self) -> np.ndarray:
+        """The pixel in the middle of the picture."""
+        if len(self.planes) > 1:
+            raise InputError(SPLIT_SCREEN)
+        rows, columns = self.planes[0] if self.planes else map(slice, (0, 0), self.frames.shape[1:])
+        return np.array([columns.start + columns.stop - 1, rows.start + rows.stop - 1]) / 2
+
     def volume(self) -> Volume:
-        if self.grid is None:
+        if self.grid:
+            return Volume(self.frames.T, self.grid)
+        if self.poses is None:
             raise ValueError("this sweep has no position in space")
-        return Volume(self.frames.T, self.grid)
-
-
-def is_sweep(path: Path) -> bool:
-    known = (*_PICTURE_SUFFIXES, *_HDF5_SUFFIXES, *VOLUME_SUFFIXES, ".dcm")
-    return (
-        path.is_file() and path.name != "DICOMDIR" and (has_suffix(path, known) or is_dicom(path))
-    )
+        return compounded(self.frames, self.poses)
 
 
 def row_spacing(row: Row) -> tuple[float, ...] | None:
@@ -65,146 +93,97 @@ def row_spacing(row: Row) -> tuple[float, ...] | None:
     return (row.number(column),) if column else None
 
 
+def row_geometry(row: Row, given: SweepGeometry = SweepGeometry()) -> SweepGeometry:
+    """The flags, with what the row says of its own image."""
+    plane = row.index("plane") if row.text("plane") else given.plane
+    return replace(given, spacing_mm=row_spacing(row) or given.spacing_mm, plane=plane)
+
+
 def read_sweep(path: Path | str, spacing_mm: ArrayLike | None = None) -> Sweep:
     """`spacing_mm`, one value or (x, y), is for files that do not state their own."""
-    path = Path(path)
-    frames, spacing, grid = _read(path)
-    if spacing_mm is not None and np.size(spacing_mm):
-        if np.size(spacing_mm) > 2:
-            raise InputError("The spacing must be one value, or two for x and y.")
-        given = np.broadcast_to(np.array(spacing_mm, float), 2)
-        if spacing is not None and not np.allclose(given, spacing, rtol=0.01):
-            raise InputError(
-                f"{path}: states a spacing of {spacing.round(4)} mm, but {given} was given. "
-                "Leave the spacing out, or correct the file."
-            )
-        spacing = given if spacing is None else spacing
-    if spacing is None:
+    given = () if spacing_mm is None else tuple(np.ravel(spacing_mm).astype(float).tolist())
+    return open_sweep(path, SweepGeometry(spacing_mm=given))
+
+
+def open_sweep(path: Path | str, geometry: SweepGeometry, first: int = 0) -> Sweep:
+    """A file, or a folder of its frames, placed in space if it or `geometry` says how.
+
+    `first` is the number of its first frame in a longer sweep.
+    """
+    return as_sweep(Path(path), read_frames(Path(path), geometry), geometry, first)
+
+
+def read_stack(path: Path | str, geometry: SweepGeometry) -> Sweep:
+    """`open_sweep`, which asks for whatever it needs to place the frames."""
+    return as_stack(Path(path), read_frames(Path(path), geometry), geometry)
+
+
+def as_stack(path: Path, stored: Frames, geometry: SweepGeometry) -> Sweep:
+    if stored.uncalibrated or not (sweep := as_sweep(path, stored, geometry)).is_placed:
+        raise placement.what_is_missing(path, stored)
+    return sweep
+
+
+def as_sweep(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0) -> Sweep:
+    spacing, planes = _spacing(path, stored, geometry), stored.planes
+    if geometry.plane:
+        if geometry.plane > max(len(planes), 1):
+            raise InputError(f"{path}: has no plane {geometry.plane}.")
+        planes = planes[geometry.plane - 1 : geometry.plane]
+    frames = stored.pixels
+    if len(stored.planes) > len(planes):
+        frames = np.full_like(frames, frames.min())
+        frames[:, *planes[0]] = stored.pixels[:, *planes[0]]
+    # A lone picture's frame is centred as it is, like that of any other format.
+    sweep = Sweep(frames, spacing, planes=planes if len(stored.planes) > 1 else ())
+    if (poses := placement.poses_in_patient(path, stored, spacing, geometry, first)) is None:
+        return _within_limits(path, sweep)
+    if not np.isfinite(poses).any():
+        raise InputError(f"{path}: has no frame with a valid position.")
+    affine = regular_affine(poses) if np.isfinite(poses).all() else None
+    if affine is None or geometry.frame_step_deg:
+        sweep = replace(sweep, poses=poses)
+    else:
+        sweep = _in_axial_frames(path, replace(sweep, grid=Grid(frames.shape[::-1], affine)))
+    if stored.poses is not None and (stored.anatomical or geometry.device_axes):
+        assert sweep.middle_pose is not None
+        placement.check_agrees(path, sweep.grid, sweep.middle_pose, geometry)
+    return _within_limits(path, sweep)
+
+
+def _in_axial_frames(path: Path, sweep: Sweep) -> Sweep:
+    """A volume's frames are its axial slices, whichever axis they were stored along."""
+    assert sweep.grid
+    axial = int(np.flatnonzero(io_orientation(sweep.grid.affine)[:, 0] == 2)[0])
+    order = [axis for axis in range(3) if axis != axial] + [axial]
+    array = sweep.frames.T.transpose(order)
+    if min(array.shape[:2]) < 2:
+        raise InputError(f"{path}: its header says that it is not an axial image.")
+    grid = Grid(array.shape, sweep.grid.affine[:, [*order, 3]])
+    return Sweep(array.T, grid.spacing[:2], grid, planes=sweep.planes)
+
+
+def _spacing(path: Path, stored: Frames, geometry: SweepGeometry) -> np.ndarray:
+    given = given_spacing(geometry)
+    if stored.spacing is None:
+        if given is not None:
+            return given
+        if stored.uncalibrated:
+            raise placement.what_is_missing(path, stored)
         raise InputError(
             f"{path}: states no pixel spacing, or one that does not fit its image. "
             "Give it in the table's spacing_mm column, or to detection as --spacing_mm."
         )
+    if given is not None and not np.allclose(given, stored.spacing, rtol=0.01):
+        raise InputError(
+            f"{path}: states a spacing of {stored.spacing.round(4)} mm, but {given} was given. "
+            "Leave the spacing out, or correct the file."
+        )
+    return stored.spacing
+
+
+def _within_limits(path: Path, sweep: Sweep) -> Sweep:
     low, high = _SPACING_LIMITS_MM
-    if not ((spacing >= low) & (spacing <= high)).all():
-        raise InputError(f"{path}: a spacing of {spacing} is not from {low} to {high} mm a pixel.")
-    return Sweep(frames, spacing, grid)
-
-
-def read_stack(path: Path | str, geometry: SweepGeometry) -> Sweep:
-    """A sweep, or a folder of its frames in the order of their names, given a place in space.
-
-    Frames with no geometry of their own are taken as parallel axial slices, front at the top,
-    each `frame_step_mm` nearer the head than the last.
-    """
-    path = Path(path)
-    files = [one for one in visible(path) if is_sweep(one)] if path.is_dir() else [path]
-    parts = [read_sweep(one, geometry.spacing_mm) for one in files]
-    if len(parts) == 1 and parts[0].grid:
-        _check_agrees(path, parts[0].grid, geometry)
-        return parts[0]
-    if not geometry.frame_step_mm or not geometry.patient_right_on:
-        raise InputError(
-            f"{path}: has no position in space. Pass --frame_step_mm, and --patient_right_on=left "
-            "or right for the side of the screen. A wrong side mirrors every target."
-        )
-    if not parts or any(
-        one.grid
-        or one.frames.shape[1:] != parts[0].frames.shape[1:]
-        or not np.allclose(one.spacing, parts[0].spacing)
-        for one in parts
-    ):
-        raise InputError(f"{path}: --frame_step_mm needs 2D frames of one size and spacing.")
-    frames, spacing = np.concatenate([one.frames for one in parts]), parts[0].spacing
-    signs = [1 if geometry.patient_right_on == "right" else -1, -1]
-    affine = np.diag([*signs * spacing, geometry.frame_step_mm, 1])
-    return Sweep(frames, spacing, Grid(frames.shape[::-1], affine))
-
-
-def _check_agrees(path: Path, grid: Grid, geometry: SweepGeometry) -> None:
-    step = np.copysign(grid.spacing[2], grid.affine[2, 2])
-    if geometry.frame_step_mm is not None and not np.isclose(geometry.frame_step_mm, step, 0.01):
-        raise InputError(
-            f"{path}: states a step of {step:.4g} mm, but --frame_step_mm is "
-            f"{geometry.frame_step_mm:g}. Leave the flag out, or correct the file."
-        )
-    columns_run_to = aff2axcodes(grid.affine)[0]
-    if geometry.patient_right_on and columns_run_to != geometry.patient_right_on[0].upper():
-        raise InputError(
-            f"{path}: states that its columns run to {columns_run_to}, against "
-            "--patient_right_on. Leave the flag out, or correct the file."
-        )
-
-
-def read_sweep_mask(path: Path, sweep: Sweep) -> np.ndarray:
-    """The gland in each of the sweep's frames. A mask with a place in space is put there."""
-    frames, _, grid = _read(path)
-    lossy = has_suffix(path, (".jpg", ".jpeg"))
-    mask = frames > frames.max() / 2 if lossy else label_values(frames) > 0
-    if grid and sweep.grid and not grid.matches(sweep.grid):
-        return Volume(mask.T, grid).at(sweep.grid.points(), outside=0.0).T > 0.5
-    if mask.shape[1:] != sweep.frames.shape[1:] or len(mask) not in (1, len(sweep.frames)):
-        raise InputError(f"{path}: has shape {mask.shape}, but its image {sweep.frames.shape}.")
-    return mask
-
-
-def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None, Grid | None]:
-    spacing = affine = None
-    with reading(path, "an ultrasound image"):
-        if has_suffix(path, VOLUME_SUFFIXES):
-            array, affine = read_stored(path)
-            frames = array.T
-        elif has_suffix(path, _HDF5_SUFFIXES):
-            frames, spacing, affine = _read_hdf5(path)
-        elif has_suffix(path, _PICTURE_SUFFIXES):
-            frames = _read_picture(path)
-        elif is_sweep(path):
-            frames, spacing = read_ultrasound_dicom(path)
-        else:
-            raise InputError(f"{path}: is not PNG, JPEG, TIFF, DICOM, NIfTI, NRRD or HDF5.")
-        if not np.isfinite(frames).all():
-            raise InputError(f"{path}: holds NaN or infinite values.")
-        if affine is None:
-            return frames, spacing, None
-        # Frames are the axial slices, whichever axis they were stored along.
-        axial = int(np.flatnonzero(io_orientation(affine)[:, 0] == 2)[0])
-        order = [axis for axis in range(3) if axis != axial] + [axial]
-        array = frames.T.transpose(order)
-        if min(array.shape[:2]) < 2:
-            raise InputError(f"{path}: its header says that it is not an axial image.")
-        grid = Grid(array.shape, affine[:, [*order, 3]])
-        return array.T, grid.spacing[:2], grid
-
-
-def _read_picture(path: Path) -> np.ndarray:
-    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-        image = Image.open(path, formats=["PNG", "JPEG", "TIFF", "BMP"])
-    with image:
-        check_shape(path, (getattr(image, "n_frames", 1), *image.size))
-        if image.format == "JPEG" and image.getexif().get(0x0112, 1) != 1:
-            raise InputError(
-                f"{path}: has an EXIF rotation, which programs apply differently. Save it as PNG."
-            )
-        return np.stack([np.asarray(page.convert("F")) for page in ImageSequence.Iterator(image)])
-
-
-def _read_hdf5(path: Path) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    with h5py.File(path) as file:
-        datasets: dict[str, h5py.Dataset] = {}
-        file.visititems(
-            lambda name, item: datasets.update({name: item} if hasattr(item, "shape") else {})
-        )
-        if any(one.external or one.is_virtual for one in datasets.values()):
-            raise InputError(f"{path}: keeps its data in other files. Save it as one file.")
-        images = [one for name, one in datasets.items() if one.ndim in (2, 3) and name != "affine"]
-        dataset = datasets.get("frames", images[0] if len(images) == 1 else None)
-        if dataset is None or dataset.ndim not in (2, 3):
-            raise InputError(f"{path}: needs a dataset `frames` of shape (frames, rows, columns).")
-        for one in (dataset, *(datasets[n] for n in ("affine", "spacing_mm") if n in datasets)):
-            check_shape(path, one.shape)
-        given = {**datasets, **file.attrs, **dataset.attrs}
-        spacing, affine = (
-            np.array(given[name], float) if name in given else None
-            for name in ("spacing_mm", "affine")
-        )
-        frames = np.asarray(dataset, np.float32).reshape(-1, *dataset.shape[-2:])
-    return frames, None if spacing is None else np.broadcast_to(spacing, 2), affine
+    if not ((sweep.spacing >= low) & (sweep.spacing <= high)).all():
+        raise InputError(f"{path}: a spacing of {sweep.spacing} is not from {low} to {high} mm.")
+    return sweep

@@ -1,38 +1,35 @@
-"""Reads and writes volumes and fields: NIfTI, NRRD, MetaImage and DICOM series."""
+"""Reads and writes volumes, masks and fields that have a place in the patient."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
-from nibabel.affines import from_matvec
 
-from data_tools.errors import InputError, check_shape, reading
+from data_tools.errors import InputError, reading
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
-from data_tools.io.dicom_series import read_dicom_series
-from data_tools.io.files import atomic_file, visible
+from data_tools.io.dicom import dicom_files, read_dicom
+from data_tools.io.files import atomic_file, has_suffix, visible
+from data_tools.io.frames import regular_affine
+from data_tools.io.image_files import MM_PER_UNIT, VOLUME_SUFFIXES, open_nifti, read_image_file
+from data_tools.io.segmentations import joined, read_segments
+from data_tools.io.segments import GLAND, choose, select
+from data_tools.io.sequences import is_sequence
+from data_tools.io.text import binary_kind
 
-NIFTI_SUFFIXES = (".nii", ".nii.gz")
-VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
-_DISPLACEMENT_INTENT = 1006
-# More whole values than this, up to at least a percentage's, are a soft edge.
-_MOST_LABELS, _LEAST_SOFT_PEAK = 16, 100
-_MM_PER_UNIT = {"unknown": 1.0, "mm": 1.0, "meter": 1000.0, "micron": 0.001}
-
-
-def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
-    return path.name.lower().endswith(suffixes)
+DISPLACEMENT_INTENT = 1006
+# In the header of a field that was sampled or resampled here, so that it never passes for a result.
+DERIVED = "derived by prostate-biopsy-models; not a simulation"
 
 
 def find_volume(folder: Path, stem: str) -> Path | None:
-    """`stem.*` in a volume format, or a folder `stem` of DICOM slices."""
+    """`stem.*` in a format of volumes or masks, or a folder `stem` of DICOM files."""
     found = [
         path
         for path in visible(folder)
         if path.name.lower().partition(".")[0] == stem
-        and (path.is_dir() or has_suffix(path, VOLUME_SUFFIXES))
+        and (path.is_dir() or has_suffix(path, (*VOLUME_SUFFIXES, ".dcm", ".mrk.json")))
     ]
     if len(found) > 1:
         raise InputError(f"{folder}: holds {' and '.join(p.name for p in found)}. Keep one.")
@@ -49,27 +46,34 @@ def require_volume(folder: Path, stem: str) -> Path:
 
 
 def read_array(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """An image as (i, j, k, ...), with its affine if the file gives it a place in the patient."""
+    """An image as float32 (i, j, k, ...), with its affine if the file places it in the patient."""
     with reading(path, "an image"):
-        affine: np.ndarray | None
-        if path.is_dir():
-            array, affine = read_dicom_series(path)
-        elif has_suffix(path, NIFTI_SUFFIXES):
-            array, affine = _read_nifti(path)
-        elif has_suffix(path, VOLUME_SUFFIXES):
-            array, affine = _read_itk(path)
+        if path.is_file() and has_suffix(path, VOLUME_SUFFIXES):
+            if is_sequence(path):
+                raise InputError(f"{path}: is a sequence, not one scalar volume.")
+            image = read_image_file(path)
+            array, affine = image.array, image.affine if image.anatomical else None
+        elif path.is_dir() or dicom_files(path):
+            array, affine = _read_dicom_volume(path)
         else:
-            raise InputError(f"{path}: is not NIfTI, NRRD, MetaImage or a folder of DICOM slices.")
-        array = array.reshape(array.shape + (1,) * (3 - array.ndim))
+            kind = binary_kind(path) or "of an unknown kind"
+            raise InputError(f"{path}: is {kind}, not NIfTI, NRRD, MetaImage or DICOM.")
+        array = np.require(array, np.float32, "W")
         return array, None if affine is None else _placed(path, array, affine).grid.affine
 
 
-def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """`read_array` for one scalar image, (i, j, k)."""
-    array, affine = read_array(path)
-    if any(length > 1 for length in array.shape[3:]):
-        raise InputError(f"{path}: has shape {array.shape}; one scalar volume is needed.")
-    return array.reshape(array.shape[:3]), affine
+def _read_dicom_volume(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    frames = read_dicom(path)
+    if len(frames.pixels) < 2:
+        raise InputError(f"{path}: holds one DICOM slice. Name the folder of the whole series.")
+    if frames.poses is None or not frames.anatomical:
+        raise InputError(
+            f"{path}: lacks PixelSpacing, ImagePositionPatient or ImageOrientationPatient, so its "
+            "place in the patient is unknown."
+        )
+    if (affine := regular_affine(frames.poses)) is None:
+        raise InputError(f"{path}: its slices are unevenly spaced: some are missing or repeated.")
+    return frames.pixels.T, affine
 
 
 def read_channels(path: Path) -> list[Volume]:
@@ -81,37 +85,31 @@ def read_channels(path: Path) -> list[Volume]:
 
 def read_volume(path: Path | str) -> Volume:
     """A scalar 3D image, in the axis order in which it was stored."""
-    path = Path(path)
-    return _placed(path, *read_stored(path))
+    channels = read_channels(Path(path))
+    if len(channels) > 1:
+        raise InputError(f"{path}: holds {len(channels)} volumes; one scalar volume is needed.")
+    return channels[0]
 
 
-def label_values(array: np.ndarray) -> np.ndarray:
-    """Whole labels, or a soft mask cut halfway up to its lowest plateau, or else to its peak."""
-    values, counts = np.unique(array[array > 0], return_counts=True)
-    if (values % 1).any():
-        plateaus = values[(values % 1 == 0) & (counts > 0.02 * counts.sum())]
-        return (array > [*plateaus, values[-1]][0] / 2).astype(np.int32)
-    if len(values) > _MOST_LABELS and values[-1] >= _LEAST_SOFT_PEAK:
-        return (array > values[-1] / 2).astype(np.int32)
-    return array.astype(np.int32)
-
-
-def as_mask(path: Path, labels: Volume) -> Volume:
-    """Every label above zero counts, so zonal masks give the whole gland."""
-    mask = label_values(labels.array) > 0
-    if not mask.any():
+def read_mask(path: Path | str, labels: Sequence[str] = (), organ: str = GLAND) -> Volume:
+    """`labels` are the values or names that make up the organ, where the file leaves it open."""
+    path, labels = Path(path), [str(one) for one in np.atleast_1d(labels)]
+    if (segments := read_segments(path)) is None:
+        image = read_volume(path)
+        mask = Volume(select(path, image.array, labels, organ), image.grid)
+    else:
+        chosen = choose(path, [one.names for one in segments], labels, organ)
+        mask = joined(path, [segments[index] for index in chosen]).mask()
+    if not mask.array.any():
         raise InputError(f"{path}: the mask is empty.")
-    return Volume(mask, labels.grid)
+    return mask
 
 
-def read_mask(path: Path | str) -> Volume:
-    path = Path(path)
-    return as_mask(path, read_volume(path))
-
-
-def read_mask_in(path: Path, image: Volume, least: float = 0.95) -> Volume:
+def read_mask_in(
+    path: Path, image: Volume, labels: Sequence[str] = (), organ: str = GLAND, least: float = 0.95
+) -> Volume:
     """A mask of which the share `least` must lie in the image."""
-    mask = read_mask(path)
+    mask = read_mask(path, labels, organ)
     inside = image.grid.contains(mask.points_inside()).mean()
     if inside < least:
         raise InputError(
@@ -121,33 +119,47 @@ def read_mask_in(path: Path, image: Volume, least: float = 0.95) -> Volume:
     return mask
 
 
-def is_field(path: Path) -> bool:
-    with reading(path, "NIfTI"):
-        shape = _open_nifti(path).shape
-    return len(shape) > 3 and shape[-1] == 3
-
-
-def read_field(path: Path | str, vector_frame: str | None = None) -> Volume:
-    """Intent 1006 means RAS vectors. Any other file needs its `vector_frame` stated."""
+def read_field(
+    path: Path | str, vector_frame: str | None = None, vector_units: str | None = None
+) -> Volume:
+    """Intent 1006 means RAS vectors. Of any other file, what the header leaves open is asked."""
     path = Path(path)
     with reading(path, "a NIfTI field"):
-        array, affine = _read_nifti(path)
-        if array.shape[3:] not in ((1, 3), (3,)):
-            raise InputError(f"{path}: has shape {array.shape}; a field is (X, Y, Z, 1, 3).")
-        header = _open_nifti(path).header
-        vectors = array.reshape(*array.shape[:3], 3) * _MM_PER_UNIT[header.get_xyzt_units()[0]]
-        if header["intent_code"] != _DISPLACEMENT_INTENT:
-            if vector_frame is None:
-                raise InputError(
-                    f"{path}: its intent code is {header['intent_code']}, not 1006, so the frame "
-                    "of its vectors is unknown. Pass --vector_frame=lps (ITK, ANTs) or ras."
-                )
-            if vector_frame == "lps":
-                vectors = vectors * LPS_SIGNS
-        return _placed(path, vectors.astype(np.float32), affine)
+        image, header = read_image_file(path), open_nifti(path).header
+        if image.array.shape[3:] not in ((1, 3), (3,)):
+            raise InputError(f"{path}: has shape {image.array.shape}; a field is (X, Y, Z, 1, 3).")
+        stored = _placed(path, image.array.reshape(*image.array.shape[:3], 3), image.affine)
+        to_ras_mm = _vector_matrix(path, header, stored.grid, vector_frame, vector_units)
+        return Volume((stored.array @ to_ras_mm.T).astype(np.float32), stored.grid)
 
 
-def write_volume(path: Path | str, volume: Volume) -> None:
+def _vector_matrix(
+    path: Path, header: nib.Nifti1Header, grid: Grid, frame: str | None, units: str | None
+) -> np.ndarray:
+    intent, in_mm = int(header["intent_code"]), MM_PER_UNIT[header.get_xyzt_units()[0]] * np.eye(3)
+    if header["intent_name"].item() == b"NREG_TRANS" and header["intent_p1"] != 1:
+        raise InputError(
+            f"{path}: holds NiftyReg's positions, control points or velocities, not "
+            "displacements. Convert it with reg_transform -disp."
+        )
+    if intent == DISPLACEMENT_INTENT:
+        return in_mm
+    if units == "voxels":
+        return grid.affine[:3, :3]
+    if not intent and not units:
+        raise InputError(
+            f"{path}: has no vector intent, and such fields are often in voxel units. Pass "
+            "--vector_units=voxels, or --vector_units=mm with --vector_frame."
+        )
+    if frame is None:
+        raise InputError(
+            f"{path}: its intent code is {intent}, not 1006, so the frame of its vectors is "
+            "unknown. Pass --vector_frame=lps (ITK, ANTs) or ras."
+        )
+    return in_mm * LPS_SIGNS if frame == "lps" else in_mm
+
+
+def write_volume(path: Path | str, volume: Volume, description: str = "") -> None:
     """NIfTI. A field becomes (X, Y, Z, 1, 3) with intent 1006."""
     path = Path(path)
     vectors = volume.array.ndim == 4
@@ -159,7 +171,8 @@ def write_volume(path: Path | str, volume: Volume) -> None:
         image.set_qform(None, code="unknown")  # A quaternion cannot hold shear.
     image.header.set_xyzt_units("mm")
     if vectors:
-        image.header.set_intent(_DISPLACEMENT_INTENT)
+        image.header.set_intent(DISPLACEMENT_INTENT)
+    image.header["descrip"] = description
     with atomic_file(path) as partial:
         nib.save(image, partial)
 
@@ -193,57 +206,9 @@ def _itk_geometry(grid: Grid) -> tuple[list[float], list[float], list[float]]:
 def _placed(path: Path, array: np.ndarray, affine: np.ndarray | None) -> Volume:
     if affine is None:
         raise InputError(
-            f"{path}: its header gives no 3D spacing and orientation (sform or qform, space "
-            "directions, ElementSpacing). Export it again with its geometry."
+            f"{path}: its header gives no 3D spacing and orientation (sform or qform, space and "
+            "space directions, ElementSpacing). Export it again with its geometry."
         )
     if not np.isfinite(array).all():
         raise InputError(f"{path}: holds NaN or infinite values.")
     return Volume(array, Grid(array.shape[:3], affine))
-
-
-def _open_nifti(path: Path) -> Any:
-    return nib.load(path)
-
-
-def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    image = _open_nifti(path)
-    check_shape(path, image.shape)
-    forms = [image.header.get_sform(coded=True), image.header.get_qform(coded=True)]
-    affines = [affine for affine, code in forms if code]
-    array = np.asarray(image.dataobj, np.float32)
-    if not affines:
-        return array, None
-    if not np.allclose(affines[0], affines[-1], atol=0.02):
-        raise InputError(
-            f"{path}: its sform and qform disagree, so programs place it differently. "
-            "Copy the right one over the other."
-        )
-    unit = _MM_PER_UNIT[image.header.get_xyzt_units()[0]]
-    return array, np.diag([unit, unit, unit, 1]) @ affines[0]
-
-
-def _read_itk(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    check_shape(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    if reader.GetDimension() > 3 or reader.GetNumberOfComponents() != 1:
-        raise InputError(f"{path}: is not one scalar volume.")
-    image = reader.Execute()
-    array = sitk.GetArrayFromImage(image).T.astype(np.float32)
-    if not _declares_geometry(path):
-        return array, None
-    if image.GetDimension() == 2:
-        image = sitk.JoinSeries(image)
-    axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
-    return array, from_matvec(LPS_SIGNS[:, None] * axes, LPS_SIGNS * image.GetOrigin())
-
-
-def _declares_geometry(path: Path) -> bool:
-    """ITK assumes 1 mm where a header gives no spacing, and ignores NRRD's units."""
-    with path.open("rb") as file:
-        header = file.read(2**18)
-    units = re.search(rb"(?im)^space units:(.*)$", header)
-    if units and set(re.findall(rb"\w+", units[1])) - {b"mm"}:
-        raise InputError(f"{path}: its space units are not mm. Export it again in mm.")
-    return bool(re.search(rb"(?im)^(space directions|ElementSpacing|ElementSize) *[:=]", header))

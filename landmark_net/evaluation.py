@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from data_tools.errors import InputError
+from data_tools.identity import Seen
 from data_tools.io.files import atomic_folder, write_json
 from data_tools.io.synthetic import NOTICE
 from data_tools.reporting.figures import save_figure
@@ -57,22 +58,30 @@ def held_out(
 ) -> list[Frame]:
     """The first run's `part`; or, of other records, every patient that it has not seen."""
     first = detectors[0].run
-    unseen = [p for p in records.patients if p not in first.known_patients()[0]]
-    patients = unseen if part == "test" else [p for p in first.split[part] if p in records.patients]
-    frames = records.frames(patients)
-    for detector in detectors:
-        run = detector.run
+    if part == "test":
+        seen = first.seen
+        patients = [patient for patient in records.patients if not seen.has_name(patient)]
+    else:
+        patients = [patient for patient in first.split[part] if patient in records.patients]
+    copies = set()
+    for run in (detector.run for detector in detectors):
         run.require_canvas(records)
-        used, hashes = run.known_patients() if part == "test" else (tuple(run.split["train"]), ())
-        if overlap := sorted(set(used) & set(patients)):
+        seen = run.seen if part == "test" else Seen(tuple(run.split["train"]))
+        if overlap := sorted(filter(seen.has_name, patients)):
             raise InputError(
                 f"{run.folder}: has seen {overlap[0]}, whom {first.folder} holds out. "
                 "Runs in one table must share a split."
             )
-        known = set(hashes)
-        frames = [frame for frame in frames if frame.pixel_hash not in known]
-    if copies := len(records.frames(patients)) - len(frames):
-        log.warning("Left out %d frames that are copies of frames seen in training.", copies)
+        copies |= {
+            frame.patient
+            for frame in records.frames(patients)
+            if seen.has_image(frame.pixel_hash, records.pixels(frame))
+        }
+    if copies:
+        log.warning(
+            "Left out %s, who have copies of frames seen in training.", ", ".join(sorted(copies))
+        )
+    frames = records.frames(patient for patient in patients if patient not in copies)
     if not frames:
         raise InputError(f"{records.folder}: has no frames that {first.folder} has not seen.")
     return frames

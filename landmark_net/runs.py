@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from data_tools.errors import InputError
+from data_tools.identity import Seen
 from data_tools.training.runs import Run
 from data_tools.training.splits import three_way_split
 from data_tools.ultrasound.canvas import Canvas
@@ -21,11 +22,10 @@ class LandmarkRun(Run):
     mean_shape: list[list[float]]  # The training frames' mean points, in canvas pixels.
     seen_frames: list[str]  # Hashes of the training and validation frames.
 
-    def known_patients(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    @property
+    def seen(self) -> Seen:
         patients = (*self.split["train"], *self.split["validation"])
-        if self.inherited:
-            return patients + self.inherited.patients, (*self.seen_frames, *self.inherited.hashes)
-        return patients, tuple(self.seen_frames)
+        return Seen(patients, tuple(self.seen_frames), self.signatures) + self.inherited
 
     def require_canvas(self, records: UltrasoundRecords) -> None:
         if records.canvas != self.canvas:

@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from data_tools.identity import signature
 from data_tools.settings import Execution
 from data_tools.training.callbacks import Report
 from data_tools.training.checkpoints import (
@@ -53,6 +54,7 @@ def train_landmarks(
         canvas=records.canvas,
         mean_shape=np.mean([frame.points for frame in training], axis=0).round(4).tolist(),
         seen_frames=sorted({frame.pixel_hash for frame in training + validation}),
+        signatures=tuple(signature(records.pixels(frame)) for frame in training + validation),
     )
     Job(run, NETWORK, settings.steps, execution, callbacks).fit(
         gan,

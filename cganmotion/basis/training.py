@@ -18,7 +18,7 @@ from cganmotion.basis.model import (
 )
 from cganmotion.evaluation.curves import motion_report
 from cganmotion.gan.augmentation import move_fields, move_images, random_affines
-from cganmotion.gan.layers import network_image
+from cganmotion.gan.layers import Resizing3D, network_image
 from cganmotion.modes import PatientModes, require_simulations
 from cganmotion.runs import BasisRun, split_of
 from cganmotion.settings import BasisSettings
@@ -35,6 +35,22 @@ from data_tools.training.trainer import Logs, Trainer
 
 # In SDs of a coefficient: about the gap between neighbours among ten thousand of them.
 _BANDWIDTH = 0.15
+
+
+def vary_contrast(images: Tensor, seed: Tensor) -> Tensor:
+    """A coil's shading, a change of gamma and blotches. Unit variance again."""
+    batch, size = images.shape[:2]
+    seeds = tf.unstack(tf.random.split(seed, 3))
+
+    def smooth_noise(cells: int, its_seed: Tensor) -> Tensor:
+        noise = tf.random.stateless_normal((batch, cells, cells, cells, 1), its_seed)
+        return Resizing3D(size).call(noise)
+
+    positive = images - tf.reduce_min(images, (1, 2, 3), keepdims=True)
+    gamma = tf.exp(0.25 * tf.random.stateless_uniform((batch, 1, 1, 1, 1), seeds[0], -1, 1))
+    varied = (positive * tf.exp(0.15 * smooth_noise(3, seeds[1])) + 0.05) ** gamma
+    mean, variance = tf.nn.moments(varied, (1, 2, 3), keepdims=True)
+    return (varied - mean) * tf.math.rsqrt(variance + 1e-8) + 0.075 * smooth_noise(8, seeds[2])
 
 
 class BasisTrainer(Trainer):
@@ -84,7 +100,7 @@ def train_basis(
     if source:
         source.require_grids(records)
         copy_weights(BasisModel(source).network, trainer.basis, source.folder)
-    hashes = [records.image_hashes[patient] for patient in split["train"]]
+    seen = records.seen(split["train"])
     run = BasisRun.start(
         folder,
         records,
@@ -92,7 +108,8 @@ def train_basis(
         settings=settings,
         split=split,
         grids=grids,
-        training_images=hashes,
+        training_images=list(seen.hashes),
+        signatures=seen.signatures,
         light=light,
     )
     job = Job(run, NETWORK, settings.steps, execution, callbacks)
@@ -114,13 +131,14 @@ def train_basis(
         bases = np.concatenate([bases, bases[:, ::-1] @ mirror])
 
     def batch_at(step: Tensor) -> dict[str, Tensor]:
-        choice, motion = step_seeds([settings.seed], step, 2)
+        choice, motion, contrast = step_seeds([settings.seed], step, 3)
         chosen = tf.random.stateless_uniform(
             [settings.batch_size], choice, 0, len(images), tf.int32
         )
         affines = random_affines(motion, settings.batch_size, settings)
+        moved = move_images(tf.gather(images, chosen), *affines, grids.field_mm)
         return {
-            "image": move_images(tf.gather(images, chosen), *affines, grids.field_mm),
+            "image": vary_contrast(moved, contrast),
             "departure": move_fields(tf.gather(bases, chosen), *affines, grids.field_mm) - average,
         }
 

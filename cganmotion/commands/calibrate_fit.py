@@ -15,15 +15,16 @@ class Options(Settings):
 @command
 def main(known: KnownCases, options: Options) -> None:
     """Learns a site's prior, bias and radius from pairs with landmarks, or from simulations."""
-    from cganmotion.fitting.calibration import check_replaceable
+    from cganmotion.fitting.calibration import Calibration
     from cganmotion.fitting.cases import cases_of, detections_of, with_model
     from cganmotion.fitting.learning import Calibrator
+    from data_tools.io.files import check_replaceable
     from data_tools.pairs.table import read_pairs
 
-    check_replaceable(options.output)
+    check_replaceable(options.output, Calibration.read)
     models = known.models()
     if known.pairs:
-        pairs = read_pairs(known.pairs)
+        pairs = read_pairs(known.pairs, known.labels)
         cases = cases_of(pairs, detections_of(pairs, known.points))
         for model in models:
             cases = [

@@ -38,7 +38,7 @@ def main(known: KnownCases, options: Options) -> None:
         if known.pairs:
             from cganmotion.evaluation.baselines import PopulationPca
 
-            pairs = read_pairs(known.pairs)
+            pairs = read_pairs(known.pairs, known.labels)
             trials = evaluate_pairs(
                 pairs,
                 detections_of(pairs, known.points),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from data_tools.commands.flags import import_tensorflow_quietly
 from data_tools.errors import InputError
-from data_tools.settings import Settings, seed_setting, setting
+from data_tools.settings import Settings, labels_setting, seed_setting, setting
 
 if TYPE_CHECKING:
     from cganmotion.fitting.cases import Case
@@ -27,6 +27,7 @@ class KnownCases(Settings):
     data: Path | None = setting(None, "The motion records; unset, each run's own.")
     split: str = setting("test", "With --glands, the patients.", choices=("test", "validation"))
     simulations: int = setting(10, "With --glands, how many for each patient.", within=(1, 10**5))
+    labels: tuple[str, ...] = labels_setting()
     seed: int = seed_setting()
 
     def __post_init__(self) -> None:
@@ -58,5 +59,10 @@ class KnownCases(Settings):
             records = MotionRecords(model.run.records_folder(self.data))
             for name in tqdm(held_out(model, records, self.split), "Simulating", unit="patient"):
                 yield from simulated_cases(
-                    model, records, name, self.glands, self.simulations, self.seed
+                    model,
+                    records,
+                    name,
+                    records.gland(name, self.glands, self.labels),
+                    self.simulations,
+                    self.seed,
                 )

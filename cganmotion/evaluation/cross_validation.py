@@ -63,7 +63,7 @@ def cross_validate(
     asked = Scoring(**{item.name: getattr(experiment, item.name) for item in fields(Scoring)})
     masks = None
     if asked.glands:
-        masks = _digest(records, asked.glands)
+        masks = _digest(records, asked.glands, asked.labels)
         asked = replace(asked, glands=asked.glands.resolve())
     first: list[Job] = []
     members: list[Job] = []
@@ -93,11 +93,11 @@ def cross_validate(
         return write_report(scores, report, experiment.samples, records.synthetic)
 
 
-def _digest(records: MotionRecords, glands: Path) -> str:
+def _digest(records: MotionRecords, glands: Path, labels: tuple[str, ...]) -> str:
     """Reads every mask, so that a missing one is named before any training."""
     digest = hashlib.sha256()
     for patient in records.patients:
-        digest.update(records.gland(patient, glands).points_inside().tobytes())
+        digest.update(records.gland(patient, glands, labels).points_inside().tobytes())
     return digest.hexdigest()
 
 
@@ -112,7 +112,7 @@ def _scores(
     """Kept in the model's folder, with all that they depend on."""
     path, split = folder / "scores.json", split_of(records, settings)
     key = {**asdict(settings), **asdict(scoring), "data": records.fingerprint, "sample_seed": seed}
-    key["glands"] = masks
+    key |= {"glands": masks, "labels": list(scoring.labels)}
     with exclusive(folder):
         if not path.exists() or read_json(path).get("key") != key:
             model: MotionModel

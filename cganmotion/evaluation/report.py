@@ -51,7 +51,11 @@ def evaluate(
             name: (records.fields(name, [0])[0], next(model.chunks(records.image(name), 3, seed)))
             for name in shown
         }
-        glands = {name: records.gland(name, scoring.glands) for name in shown if scoring.glands}
+        glands = {
+            name: records.gland(name, scoring.glands, scoring.labels)
+            for name in shown
+            if scoring.glands
+        }
         figure = samples_figure(records, examples, glands)
         save_figure(figure, partial / "samples.png", partial / "samples.pdf")
         return write_report(scores, partial, scoring.samples, run.synthetic)

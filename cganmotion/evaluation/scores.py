@@ -75,7 +75,7 @@ def score_patients(
     """Held-out `patients`; for a trained model, also the further rows that `scoring` asks for."""
 
     def one(patient: str, image_of: str | None = None) -> Score:
-        gland = records.gland(patient, scoring.glands) if scoring.glands else None
+        gland = records.gland(patient, scoring.glands, scoring.labels) if scoring.glands else None
         return score(model, records, patient, scoring.samples, seed, image_of, gland)
 
     yield from map(one, patients)
@@ -97,8 +97,8 @@ def held_out(
     same_cohort = set(run.split["train"]) <= set(records.patients) and run.split[part]
     same_data = records.fingerprint == run.data_fingerprint or same_cohort
     patients = list(named) or (run.split[part] if same_data else records.patients)
-    names, hashes = run.known_patients()
-    trained = {p for p in records.patients if p in names or records.image_hashes[p] in hashes}
+    seen = run.seen
+    trained = {p for p in patients if p in records.patients and records.is_among(p, seen)}
     if run.inherited and not named and (known := trained & set(patients)):
         log.warning(
             "Leaving out %s, whom this run or its --init_from saw.", ", ".join(sorted(known))

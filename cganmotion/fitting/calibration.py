@@ -9,7 +9,7 @@ import numpy as np
 from cganmotion.fitting.bias import Bias
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError, reading
-from data_tools.io.files import read_json, read_versioned, write_json
+from data_tools.io.files import output_file, read_json, read_versioned, write_json
 
 FORMAT_VERSION = 1
 KIND = "fit calibration"
@@ -67,8 +67,8 @@ class Calibration:
             return cls(**parts, simulated=content["simulated"] is not False)
 
     def write(self, path: Path | str) -> None:
-        check_replaceable(Path(path))
-        write_json(Path(path), {"format_version": FORMAT_VERSION, "kind": KIND, **asdict(self)})
+        with output_file(Path(path), self.read):
+            write_json(Path(path), {"format_version": FORMAT_VERSION, "kind": KIND, **asdict(self)})
 
     @property
     def basis_of_radius(self) -> str:
@@ -76,15 +76,6 @@ class Calibration:
             return "The radius is calibrated on simulations, and is too small for real scans."
         source = f"{len(self.patients)} patients" if self.patients else "the example pairs"
         return f"The radius is calibrated on {source}, and includes the error of placing landmarks."
-
-
-def check_replaceable(path: Path) -> None:
-    """Only an earlier calibration is ever written over."""
-    try:
-        if path.exists():
-            Calibration.read(path)
-    except InputError:
-        raise InputError(f"{path}: exists, and is no calibration. Choose a new --output.") from None
 
 
 def _frozen(value: Any) -> Any:

@@ -52,8 +52,12 @@ def cases_of(pairs: Sequence[Pair], detections: Sequence[Boundary | None]) -> li
 
 
 def _case_of(pair: Pair, detected: Boundary | None) -> Case:
-    motion = PatientMotion.from_gland(smooth_gland(read_mask(pair.mr_gland), pair.mr_gland))
-    boundary = Boundary.from_mask(read_mask(pair.ultrasound_gland), pair.ultrasound_gland)
+    motion = PatientMotion.from_gland(
+        smooth_gland(read_mask(pair.mr_gland, pair.gland_labels), pair.mr_gland)
+    )
+    boundary = Boundary.from_mask(
+        read_mask(pair.ultrasound_gland, pair.gland_labels), pair.ultrasound_gland
+    )
     for path, vertices, landmarks in (
         (pair.mr_gland, motion.surface.vertices, pair.mr_landmarks),
         (pair.ultrasound_gland, boundary.points, pair.ultrasound_landmarks),
@@ -72,7 +76,7 @@ def with_model(case: Case, pair: Pair, model: MotionModel, seed: int) -> Case:
     if pair.mr is None:
         raise InputError(f"{pair.name}: a motion model needs its MR. Fill in the column mr.")
     mr = read_volume(pair.mr)
-    read_mask_in(pair.mr_gland, mr)
+    read_mask_in(pair.mr_gland, mr, pair.gland_labels)
     return replace(case, motion=PatientMotion.from_scan(model, mr, case.motion.gland, seed=seed))
 
 
@@ -95,13 +99,12 @@ def detections_of(pairs: Sequence[Pair], tables: Sequence[Path]) -> list[Boundar
 
 
 def simulated_cases(
-    model: MotionModel, records: MotionRecords, patient: str, glands: Path, count: int, seed: int
+    model: MotionModel, records: MotionRecords, patient: str, mask: Volume, count: int, seed: int
 ) -> Iterator[Case]:
     """Noisy points on the gland as each of `count` simulations deforms it, in a random pose."""
     image, grid = records.image(patient), records.field_grid(patient)
-    mask = records.gland(patient, glands)
     inside, fingerprint = mask.points_inside(), gland_fingerprint(mask)
-    motion = PatientMotion.from_model(model, image, smooth_gland(mask, glands / patient), seed)
+    motion = PatientMotion.from_model(model, image, smooth_gland(mask, patient), seed)
     rng = np.random.default_rng([seed, records.patients.index(patient)])
     for index in rng.permutation(records.count(patient))[:count]:
         field = Volume(records.fields(patient, [index])[0], grid)

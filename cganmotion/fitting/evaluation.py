@@ -19,7 +19,7 @@ from cganmotion.fitting.result import attempt
 from cganmotion.fitting.transform import Transform
 from cganmotion.model import MotionModel
 from data_tools.errors import InputError
-from data_tools.motion.patients import patient_key
+from data_tools.identity import patient_key
 from data_tools.pairs.table import Pair
 from data_tools.training.splits import fold_split
 

@@ -13,7 +13,7 @@ from cganmotion.fitting.agreement import Agreement
 from cganmotion.fitting.calibration import Calibration
 from cganmotion.fitting.checks import NOT_CHECKED, PoorFit
 from cganmotion.fitting.figures import overlay_figure
-from cganmotion.fitting.inputs import read_boundary
+from cganmotion.fitting.inputs import is_mask, read_boundary
 from cganmotion.fitting.prior import PatientMotion
 from cganmotion.fitting.result import Fit, fit
 from cganmotion.fitting.transform import FARTHEST_TARGET_MM
@@ -22,7 +22,14 @@ from cganmotion.settings import FitSettings
 from cganmotion.surface import box_round, smooth_gland
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Grid, Volume
-from data_tools.io.files import atomic_folder, check_apart, output_kind, safe_name, write_json
+from data_tools.io.files import (
+    atomic_folder,
+    check_apart,
+    output_kind,
+    require_room,
+    safe_name,
+    write_json,
+)
 from data_tools.io.labels import Region, read_targets
 from data_tools.io.synthetic import NOTICE
 from data_tools.markups import RAS_COLUMNS, Markups, write_markups
@@ -58,11 +65,14 @@ def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
         raise InputError(f"{path}: is an earlier fit's output. Give the files that it came from.")
     calibration = Calibration.read(settings.calibration) if settings.calibration else Calibration()
     mr = read_volume(settings.image) if settings.image else None
-    gland = read_mask_in(settings.gland, mr) if mr else read_mask(settings.gland)
+    labels = settings.labels
+    gland = read_mask_in(settings.gland, mr, labels) if mr else read_mask(settings.gland, labels)
     motion = _motion(model, mr, smooth_gland(gland, settings.gland), settings)
     targets, regions = read_targets(settings.targets)
     _check_targets(settings.targets, targets, motion)
-    boundary, synthetic = read_boundary(settings.points, settings)
+    boundary, synthetic = read_boundary(
+        settings.points, settings, settings.ultrasound_labels or labels
+    )
     synthetic |= bool(model and model.run.synthetic)
     sweep = read_stack(settings.sweep, settings).volume() if settings.sweep else None
     if (
@@ -71,10 +81,10 @@ def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
         and sweep.grid.contains(boundary.uncut_points).mean() < 0.8
     ):
         raise InputError(f"{settings.points}: does not lie in {settings.sweep}.")
-    if not (sweep or boundary.mask) and (settings.frame_step_mm or settings.patient_right_on):
+    if not (sweep or is_mask(settings.points)) and settings.placing_flags:
         raise InputError(
-            f"{settings.points}: is in mm already, so --frame_step_mm and --patient_right_on "
-            "cannot change it. Give them to detect_landmarks, and here only with --sweep."
+            f"{settings.points}: is in mm already, so {settings.placing_flags[0]} "
+            "cannot change it. Give it to detect_landmarks, and here only with --sweep."
         )
     try:
         result = fit(motion, boundary, calibration=calibration)
@@ -151,6 +161,7 @@ def _is_moved(path: Path) -> bool:
 def _write_images(result: Fit, scans: _Scans, folder: Path) -> Volume | None:
     """Writes the transforms and all that they carry over, and returns the moved MR."""
     there, back = result.transform.to_itk()
+    require_room(folder, 8 * (there.GetNumberOfParameters() + back.GetNumberOfParameters()))
     sitk.WriteTransform(there, str(folder / "mr_to_ultrasound.h5"))
     sitk.WriteTransform(back, str(folder / "ultrasound_to_mr.h5"))
     reference = scans.sweep or result.boundary.mask

@@ -1,25 +1,36 @@
 """Reads the boundary that `fit_motion` is given: a mask, detected points, or a point list."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from skimage.measure import find_contours
 
-from cganmotion.fitting.boundary import Boundary
+from cganmotion.fitting.boundary import MOST_POINTS, Boundary
 from data_tools.errors import InputError, Problems
-from data_tools.io.tables import read_table
+from data_tools.geometry import largest_part
+from data_tools.io.files import has_suffix
+from data_tools.io.frame_files import is_sweep, read_frames
+from data_tools.io.frames import Frames
+from data_tools.io.segmentations import read_segments
+from data_tools.io.segments import select
+from data_tools.io.tables import Row, read_table
 from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_markups
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import is_sweep, read_stack
+from data_tools.sweeps import as_stack
 from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES
-from data_tools.volumes import as_mask, has_suffix
+from data_tools.volumes import read_mask
 
 _DETECTION_COLUMNS = ("image", "frame")
 
 
-def read_boundary(path: Path, geometry: SweepGeometry) -> tuple[Boundary, bool]:
+def read_boundary(
+    path: Path, geometry: SweepGeometry, labels: Sequence[str] = ()
+) -> tuple[Boundary, bool]:
     """The boundary, and whether a model of phantoms found it."""
-    if path.is_dir() or is_sweep(path):
-        return Boundary.from_mask(as_mask(path, read_stack(path, geometry).volume()), path), False
+    if is_mask(path):
+        return _mask_boundary(path, geometry, labels), False
     if has_suffix(path, MARKUPS_SUFFIXES) or not (
         read_table(path, _DETECTION_COLUMNS, *POINT_TABLES)[0].has(*_DETECTION_COLUMNS)
     ):
@@ -30,26 +41,61 @@ def read_boundary(path: Path, geometry: SweepGeometry) -> tuple[Boundary, bool]:
     return next(iter(sweeps.values())), synthetic
 
 
+def is_mask(path: Path) -> bool:
+    return path.is_dir() or is_sweep(path)
+
+
+def _mask_boundary(path: Path, geometry: SweepGeometry, labels: Sequence[str]) -> Boundary:
+    if read_segments(path) is not None:
+        mask = read_mask(path, labels)
+        as_stack(
+            path, Frames.of_volume(mask.array, mask.grid.affine), geometry
+        )  # Checks the flags.
+        return Boundary.from_mask(mask, path)
+    stored = read_frames(path, geometry, as_labels=True)
+    masks = select(path, stored.pixels, labels, indexed=stored.indexed)
+    if not masks.any():
+        raise InputError(f"{path}: the mask is empty.")
+    sweep = as_stack(path, replace(stored, pixels=masks), geometry)
+    if sweep.grid:
+        return Boundary.from_mask(sweep.volume(), path)
+    # The frames of a fan have no common grid. An outline that meets a frame's edge stays open.
+    outlines = [
+        sweep.to_mm(outline[:, ::-1], frame)
+        for frame, mask in enumerate(sweep.frames)
+        if mask.any()
+        for outline in find_contours(largest_part(mask), 0.5)
+    ]
+    points = np.concatenate(outlines)
+    points = points[np.isfinite(points).all(axis=1)]
+    return Boundary.from_points(points[:: 1 + len(points) // MOST_POINTS])
+
+
 def read_detections(path: Path) -> tuple[dict[str, Boundary], bool]:
     """`detect_landmarks`' points for each image, and whether its model learnt from phantoms."""
     rows, problems = read_table(path, _DETECTION_COLUMNS), Problems()
-    found: dict[str, list[list[float]]] = {row.text("image"): [] for row in rows}
+    found: dict[str, list[list[float]]] = {_sweep_of(row): [] for row in rows}
     columns = [*SPACE_COLUMNS, *(f"confidence{n}" for n in range(1, LANDMARKS + 1))]
     for row in rows:
         status = row.text("status").lower() or FOUND
         if status == FOUND and not any(row.text(column) for column in SPACE_COLUMNS):
             raise InputError(
                 f"{path}: has pixels but no positions in mm. Run detect_landmarks on a sweep "
-                "that has a position in space, or with --frame_step_mm and --patient_right_on."
+                "that has a position in space, or with --frame_step_mm and --patient_right_on, "
+                "--frame_step_deg, or for a tracked one --device_axes."
             )
         with problems.gather(f"{row.place}: "):
             if status not in STATUSES:
                 raise InputError(f"status is {status[:40]!r}, not {' or '.join(STATUSES)}.")
             if status == FOUND:
-                found[row.text("image")].append([row.number(column) for column in columns])
+                found[_sweep_of(row)].append([row.number(column) for column in columns])
     problems.raise_if_any()
     sweeps = {}
     for image, numbers in found.items():
         points, confidence = np.hsplit(np.reshape(numbers, (-1, len(columns))), [3 * LANDMARKS])
         sweeps[image] = Boundary.from_points(points.reshape(-1, 3), confidence.ravel(), True)
     return sweeps, any(row.text("synthetic").lower() == "true" for row in rows)
+
+
+def _sweep_of(row: Row) -> str:
+    return row.text("sweep") or row.text("image")

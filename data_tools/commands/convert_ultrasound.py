@@ -2,15 +2,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.commands.flags import command, import_tensorflow_quietly
-from data_tools.settings import Settings, required, setting
+from data_tools.settings import Settings, labels_setting, required, setting
 from data_tools.ultrasound.canvas import Canvas
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    input: Path = required("A CSV of patient, image, spacing_mm, and x1..y6, markups or mask.")
+    input: Path = required("A table of patient, image, spacing_mm, and x1..y6, markups or mask.")
     output: Path = required("Folder for the records.")
     skip_bad_rows: bool = setting(False, "Report bad rows and convert the rest.")
+    labels: tuple[str, ...] = labels_setting()
 
 
 @command
@@ -19,7 +20,9 @@ def main(options: Options, canvas: Canvas) -> None:
     import_tensorflow_quietly()
     from data_tools.ultrasound.conversion import convert_ultrasound
 
-    records = convert_ultrasound(options.input, options.output, canvas, options.skip_bad_rows)
+    records = convert_ultrasound(
+        options.input, options.output, canvas, options.skip_bad_rows, options.labels
+    )
     frames = len(records.frames(records.patients))
     print(f"Wrote {frames:,} frames of {len(records.patients)} patients to {options.output}.")
     print(f"Check the landmarks in {options.output / 'preview'}.")

@@ -1,18 +1,22 @@
 """Turns absl flags into frozen settings, and errors into one message and an exit status."""
 
+import errno
 import inspect
 import logging
 import os
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from absl import flags
 
-from data_tools.errors import InputError
+from data_tools.errors import InputError, reading
+from data_tools.io.text import read_text
+
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def command(action: Callable[..., None]) -> Callable[..., int]:
@@ -28,8 +32,14 @@ def command(action: Callable[..., None]) -> Callable[..., int]:
         _show_progress_messages()
         try:
             action(*_parse(kinds, values, arguments))
-        except (InputError, OSError, flags.Error) as error:
-            print(error, file=sys.stderr)
+        except Exception as error:
+            # Each library reports a full disk as an error of its own.
+            if cause := next((one for one in _NO_ROOM if one in str(error)), None):
+                print(f"{cause}. Make room, and run the command again.", file=sys.stderr)
+            elif isinstance(error, InputError | OSError | flags.Error):
+                print(error, file=sys.stderr)
+            else:
+                raise
             return 1
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
@@ -72,10 +82,27 @@ def _define(kinds: Sequence[type]) -> flags.FlagValues:
 
 
 def _parse(kinds: Sequence[type], values: flags.FlagValues, arguments: Sequence[str]) -> list[Any]:
-    stray = values(["", *arguments])[1:]
+    stray = values(["", *_with_flag_files(arguments)])[1:]
     if stray:
         raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
     return [kind(**{item.name: _value(item, values) for item in fields(kind)}) for kind in kinds]
+
+
+def _with_flag_files(arguments: Sequence[str], opened: tuple[Path, ...] = ()) -> Iterator[str]:
+    """As absl expands them, but whichever editor saved the files."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = Path((value if equals else next(remaining, "")).strip()).expanduser()
+        if path.resolve() in opened:
+            raise InputError(f"{path}: includes itself.")
+        with reading(path, "a flag file"):
+            lines = [line.strip() for line in read_text(path, "a flag file", 2**20).splitlines()]
+        given = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _with_flag_files(given, (*opened, path.resolve()))
 
 
 def _value(item: Any, values: flags.FlagValues) -> Any:

@@ -1,18 +1,27 @@
 """Output that appears whole or not at all, and versioned JSON."""
 
+import glob
 import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from data_tools.errors import InputError, check_bytes, reading
 
 _LISTING = ".written.json"
+_HDF5_OVERHEAD_BYTES = 2**20
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().endswith(suffixes)
 
 
 def natural_order(path: Path) -> list[int | str]:
@@ -51,16 +60,49 @@ def _beside(path: Path) -> Path:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
+def atomic_file(path: Path, expected_bytes: int = 0) -> Iterator[Path]:
     """Yields a temporary path that replaces `path` if the block succeeds."""
     partial = _beside(path)
     try:
+        if expected_bytes:
+            require_room(path.parent, expected_bytes)
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_room(folder: Path, size: int) -> None:
+    """HDF5 crashes when a write fails, so its writers ask first."""
+    size += _HDF5_OVERHEAD_BYTES
+    if shutil.disk_usage(folder).free < size:
+        raise InputError(f"{folder}: its disk has no room for {size / 2**20:,.1f} MB.")
+    if hasattr(os, "posix_fallocate"):  # Only allocating shows a quota.
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            os.posix_fallocate(probe.fileno(), 0, size)
+
+
+def check_replaceable(path: Path, is_earlier_output: Callable[[Path], object]) -> None:
+    """A command's output file replaces only its own kind."""
+    try:
+        replaceable = not path.exists() or is_earlier_output(path)
+    except InputError:
+        replaceable = False
+    if not replaceable:
+        raise InputError(
+            f"{path}: exists, and is not as this command writes it. "
+            "Choose a new --output, or remove it."
+        )
+
+
+@contextmanager
+def output_file(path: Path, is_earlier_output: Callable[[Path], object]) -> Iterator[None]:
+    """Guards a command's output file while the block makes it."""
+    check_replaceable(path, is_earlier_output)
+    with _sole_writer(path):
+        yield
 
 
 @contextmanager
@@ -70,19 +112,60 @@ def atomic_folder(path: Path, replaces: str | None = None) -> Iterator[Path]:
     `path` must be new or empty, or hold nothing but an earlier output of the kind `replaces`.
     """
     path = path.resolve()
-    _check_replaceable(path, replaces)
-    partial = _beside(path)
-    partial.mkdir()
+    _check_folder(path, replaces)
+    with _sole_writer(path):
+        partial = _beside(path)
+        partial.mkdir()
+        try:
+            yield partial
+            if replaces:
+                write_json(partial / _LISTING, {"kind": replaces, "files": _contents(partial)})
+            _check_folder(path, replaces)
+            if path.exists():
+                shutil.rmtree(path)
+            partial.rename(path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def no_folder(path: Path, replaces: str) -> Iterator[None]:
+    """`atomic_folder` for a run that has nothing to put there: an earlier run's folder goes."""
+    if stale := folder_kind(path) == replaces:
+        _check_folder(path, replaces)
+    with _sole_writer(path):
+        yield
+        if stale:
+            shutil.rmtree(path.resolve())
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """With the lock, any partial copy of `path` is one that a killed process left behind."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.writing"))
     try:
-        yield partial
-        if replaces:
-            write_json(partial / _LISTING, {"kind": replaces, "files": _contents(partial)})
-        _check_replaceable(path, replaces)
-        if path.exists():
-            shutil.rmtree(path)
-        partial.rename(path)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{path}: another process is writing it.") from None
+    try:
+        for abandoned in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name)}"):
+            (shutil.rmtree if abandoned.is_dir() else os.unlink)(abandoned)
+        yield
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
+
+
+def folder_kind(folder: Path) -> str | None:
+    """The kind of output that this folder is, if a command wrote it."""
+    return read_json(folder / _LISTING).get("kind") if (folder / _LISTING).is_file() else None
+
+
+def users_files(folder: Path) -> list[Path]:
+    """Every visible file below, but those in a folder that a command wrote there."""
+    written = {listing.parent for listing in folder.glob(f"*/**/{_LISTING}")}
+    return [p for p in visible(folder, "**/*") if p.is_file() and written.isdisjoint(p.parents)]
 
 
 def output_kind(path: Path) -> str | None:
@@ -97,7 +180,7 @@ def _contents(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
-def _check_replaceable(path: Path, kind: str | None) -> None:
+def _check_folder(path: Path, kind: str | None) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if kind and (path / _LISTING).is_file():

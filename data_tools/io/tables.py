@@ -1,17 +1,22 @@
-"""Reads CSV tables as people and spreadsheets save them."""
+"""Reads tables as people and spreadsheets save them."""
 
 import csv
 import io
 import itertools
 import math
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from data_tools.errors import InputError, check_bytes, reading
+from data_tools.errors import InputError, reading
+from data_tools.io.text import read_text
 
 MAX_TABLE_BYTES = 2**27
+_WORKBOOKS = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
 _TITLE_LINES = 50
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
@@ -71,13 +76,15 @@ def column_key(name: str) -> str:
 
 def read_table(path: Path, *forms: Sequence[str]) -> list[Row]:
     """The rows below the first line that names every column of one of the `forms`."""
-    with reading(path, "a CSV table in UTF-8"):
-        check_bytes(path, MAX_TABLE_BYTES)
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{path}: is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        delimiter, start, header = _find_header(path, text, forms)
+    with reading(path, "a table"):
+        if path.suffix.lower() in _WORKBOOKS:
+            text = _sheet_as_csv(path, forms)
+        else:
+            text = read_text(path, "a table", MAX_TABLE_BYTES)
+        if not (found := _find_header(text, forms)):
+            wanted = "; or ".join(", ".join(needed) for needed in forms)
+            raise InputError(f"{path}: has no header row with the columns {wanted}.")
+        delimiter, start, header = found
         lines = itertools.islice(enumerate(_split(text, delimiter), 1), start, None)
         body = [(n, cells) for n, cells in lines if any(cells) and _keys(cells) != header]
     if repeated := {name for name in header if name and header.count(name) > 1}:
@@ -98,7 +105,7 @@ def read_table(path: Path, *forms: Sequence[str]) -> list[Row]:
 
 
 def _split(text: str, delimiter: str) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     return ([cell.strip() for cell in cells] for cells in reader)
 
 
@@ -106,19 +113,34 @@ def _keys(cells: list[str]) -> list[str]:
     return [column_key(cell) for cell in cells]
 
 
-def _find_header(
-    path: Path, text: str, forms: Sequence[Sequence[str]]
-) -> tuple[str, int, list[str]]:
+def _sheet_as_csv(path: Path, forms: Sequence[Sequence[str]]) -> str:
+    """The one sheet that has the header, with its formulas' last values."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(item.file_size for item in archive.infolist()) > MAX_TABLE_BYTES:
+            raise InputError(f"{path}: unpacks to over {MAX_TABLE_BYTES // 2**20} MB.")
+    sheets = {}
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # Some programs state too few rows.
+            text = io.StringIO()
+            csv.writer(text).writerows(sheet.iter_rows(values_only=True))
+            if _find_header(text.getvalue(), forms):
+                sheets[sheet.title] = text.getvalue()
+    if len(sheets) > 1:
+        raise InputError(f"{path}: has the table on the sheets {', '.join(sheets)}. Keep one.")
+    return next(iter(sheets.values()), "")
+
+
+def _find_header(text: str, forms: Sequence[Sequence[str]]) -> tuple[str, int, list[str]] | None:
     found = [
         (delimiter, line, _keys(cells))
         for delimiter in ",;\t|"
         for line, cells in enumerate(itertools.islice(_split(text, delimiter), _TITLE_LINES), 1)
         if any(set(_keys(list(needed))) <= set(_keys(cells)) for needed in forms)
     ]
-    if not found:
-        wanted = "; or ".join(", ".join(needed) for needed in forms)
-        raise InputError(f"{path}: has no header row with the columns {wanted}.")
-    return max(found, key=lambda candidate: len(candidate[2]))
+    return max(found, key=lambda candidate: len(candidate[2]), default=None)
 
 
 def _decimal_marks(cells: list[str], delimiter: str) -> frozenset[str]:

@@ -1,5 +1,7 @@
 """Reads NiftySim's models and results, in the units and frame in which they were written."""
 
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -10,6 +12,7 @@ from defusedxml import ElementTree
 from scipy.spatial.transform import Rotation
 
 from data_tools.errors import InputError, check_bytes, reading
+from data_tools.io.text import read_text
 from data_tools.motion.mesh import Mesh
 
 _CORNERS = {"T4": 4, "T4ANP": 4, "H8": 8}
@@ -46,7 +49,8 @@ def read_model(path: Path) -> Model:
         save_every = int(_child(root, "Output[@Freq]", path).attrib["Freq"])
         if save_every < 1:
             raise InputError(f"{path}: its Output Freq must be at least 1.")
-        return Model(path, mesh, round(total / step), save_every, bool(submodels))
+        steps = math.floor(total / step + 0.5 + 1e-9)  # NiftySim rounds a half up.
+        return Model(path, mesh, steps, save_every, bool(submodels))
 
 
 def read_displacements(path: Path, model: Model) -> np.ndarray:
@@ -63,8 +67,7 @@ def read_displacements(path: Path, model: Model) -> np.ndarray:
             "the number of steps."
         )
     with reading(path, "a NiftySim displacement history"):
-        check_bytes(path)
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path, "a NiftySim displacement history")
         if not text.strip() or not text[-1].isspace():
             raise InputError(f"{path}: is empty or ends in mid-line, so it was truncated.")
         history = np.loadtxt(text.splitlines(), ndmin=2)
@@ -99,8 +102,9 @@ def read_exported(path: Path) -> tuple[Mesh, np.ndarray] | None:
 
 
 def parse_xml(path: Path) -> Element:
-    check_bytes(path)
-    return ElementTree.parse(path).getroot()
+    # NiftySim allows `--` in a comment, and XML does not.
+    text = re.sub(r"(?s)<!--.*?(-->|\Z)", " ", read_text(path, "a NiftySim model"))
+    return ElementTree.fromstring(text.strip())
 
 
 def numbers(element: Element, kind: type = float) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The layout that users bring: one folder per patient."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
-from data_tools.errors import InputError, reading
+from data_tools.errors import InputError
+from data_tools.identity import patient_key
 from data_tools.io.files import visible
+from data_tools.io.text import read_numbers
 from data_tools.volumes import find_volume
 
 CENTRE_FILE = "centre.txt"
@@ -22,17 +23,13 @@ def patient_folders(folder: Path, output: Path) -> list[Path]:
     patients = [path for path in inside if path.resolve() != output.resolve()]
     if not patients:
         raise InputError(f"{folder}: holds no patient folders. Each needs an MR named mr.*.")
+    spellings: dict[str, str] = {}
+    for name in (path.name for path in patients):
+        if (first := spellings.setdefault(patient_key(name), name)) != name:
+            raise InputError(f"{folder}: {first} and {name} are two spellings of one patient.")
     return patients
-
-
-def patient_key(name: str) -> str:
-    """The same for names that differ only in case, spaces or leading zeros."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", " ".join(name.casefold().split()))
 
 
 def given_centre(folder: Path) -> np.ndarray | None:
     path = folder / CENTRE_FILE
-    if not path.exists():
-        return None
-    with reading(path, "three numbers separated by spaces, in RAS mm"):
-        return np.loadtxt(path, encoding="utf-8-sig").reshape(3)
+    return read_numbers(path, 3, "a position in RAS mm") if path.exists() else None

@@ -1,6 +1,8 @@
-"""Finds a patient's simulations and puts each on the field grid, in mm and RAS."""
+"""Decides which of a patient's files are simulations, and puts each on the grid in RAS mm."""
 
+import functools
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,19 +10,24 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from data_tools.errors import InputError, Problems
-from data_tools.geometry import LPS_SIGNS, Grid
-from data_tools.io.files import visible
-from data_tools.motion import niftysim
+from data_tools.errors import InputError, Problems, check_shape, reading
+from data_tools.geometry import LPS_SIGNS, Grid, Volume
+from data_tools.io.files import has_suffix, users_files, visible
+from data_tools.io.image_files import NIFTI_SUFFIXES, VOLUME_SUFFIXES, open_nifti
+from data_tools.motion import niftysim, plausibility
 from data_tools.motion.mesh import Mesh, interpolation
-from data_tools.settings import Settings, setting
-from data_tools.volumes import NIFTI_SUFFIXES, has_suffix, is_field, read_field
+from data_tools.settings import Settings, labels_setting, setting
+from data_tools.volumes import DERIVED, read_field
 
 log = logging.getLogger(__name__)
 
 _MM_PER_UNIT = {"m": 1000.0, "mm": 1.0}
 _SIGNS = {"ras": np.ones(3), "lps": LPS_SIGNS}
-_ANATOMY = ("mr", "gland", "rectum", "bone")
+_COMPANIONS = ("mr", "gland", "rectum", "bone", "centre", "parameters", "readme")
+_HISTORY = "U.txt"
+_NAMED = 5
+# Two forms of one run differ by interpolation alone: by this share of their RMS, at most.
+_SAME_RUN = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,39 +37,98 @@ class SourceSettings(Settings):
     vector_frame: str | None = setting(
         None, "Axes of the vectors in NIfTI fields without intent 1006.", choices=("ras", "lps")
     )
+    vector_units: str | None = setting(
+        None, "Units of NIfTI fields that have no intent.", choices=("mm", "voxels")
+    )
     skip_failed: bool = setting(False, "Leave out simulations that diverged or stopped early.")
+    labels: tuple[str, ...] = labels_setting()
+
+
+class _LeftOut(Exception):
+    """A sound file that is no simulation. The message says why."""
 
 
 class PatientSimulations:
     """Reads one result at a time, and locates the grid in a mesh only when the mesh changes."""
 
-    def __init__(self, folder: Path, mr: Grid, grid: Grid, settings: SourceSettings) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        mr: Grid,
+        grid: Grid,
+        settings: SourceSettings,
+        gland: Volume | None = None,
+    ) -> None:
         self.folder, self.mr, self.grid, self.settings = folder, mr, grid, settings
+        self._gland = gland.points_inside() if gland else None
         self._model: niftysim.Model | None = None
         self._located: tuple[Mesh, sparse.csr_array] | None = None
+        self._read_exported = functools.lru_cache(2)(niftysim.read_exported)
 
     def fields(self, problems: Problems) -> Iterator[tuple[str, np.ndarray]]:
-        """Yields each simulation's name and field, and adds the bad ones to `problems`."""
-        files = [path for path in visible(self.folder, "**/*") if path.is_file()]
-        exported = set()
-        # Exported meshes go first: one stands for the `U.txt` of the same run.
-        for path in sorted(files, key=lambda path: path.name.endswith("U.txt")):
+        """Yields each simulation's name and field, adds errors to `problems`, and logs the rest."""
+        counted: dict[str, dict[Path, np.ndarray]] = {}
+        files = users_files(self.folder)
+        others = {path for path in visible(self.folder, "**/*") if path.is_file()} - set(files)
+        left_out = {"written by a command of this package": sorted(others)} if others else {}
+        for path in sorted(files, key=_precedence):
+            if path.relative_to(self.folder).parts[0].lower().partition(".")[0] in _COMPANIONS:
+                continue
             field = None
             with problems.gather():
                 try:
-                    if has_suffix(path, (".vtk", ".vtu")):
-                        if (field := self._from_exported(path)) is not None:
-                            exported.add((path.parent, path.stem))
-                    elif path.name.endswith("U.txt") and not _was_exported(path, exported):
-                        field = self._from_history(path)
-                    elif has_suffix(path, NIFTI_SUFFIXES):
-                        field = self._from_nifti(path)
-                except niftysim.FailedSimulation as failure:
-                    if not self.settings.skip_failed:
-                        raise
-                    log.warning("Skipped %s.", str(failure).partition(". Rerun")[0])
+                    field = self._new_field(path, counted)
+                except _LeftOut as reason:
+                    left_out.setdefault(str(reason), []).append(path)
             if field is not None:
-                yield path.relative_to(self.folder).as_posix(), field.astype(np.float32)
+                counted.setdefault(_form(path), {})[path] = field
+                yield path.relative_to(self.folder).as_posix(), field
+        forms = ", ".join(f"{len(fields):,} {form}" for form, fields in counted.items())
+        total = sum(map(len, counted.values()))
+        log.info(
+            "%s: counted %s simulations (%s).", self.folder.name, f"{total:,}", forms or "none"
+        )
+        for why, paths in left_out.items():
+            names = ", ".join(str(path.relative_to(self.folder)) for path in paths[:_NAMED])
+            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+            log.warning("  Left out %s%s: %s.", names, more, why)
+
+    def _new_field(
+        self, path: Path, counted: dict[str, dict[Path, np.ndarray]]
+    ) -> np.ndarray | None:
+        try:
+            if (field := self._read(path)) is None:
+                return None
+        except InputError as error:
+            exports = [one for form in (".vtk", ".vtu") for one in counted.get(form, ())]
+            if _form(path) == _HISTORY and _was_exported(path, exports):
+                raise _LeftOut("unusable, and its run's exported mesh is counted") from None
+            if isinstance(error, niftysim.FailedSimulation) and self.settings.skip_failed:
+                cause = str(error).removeprefix(f"{path}: ").partition(". Rerun")[0]
+                raise _LeftOut(f"skipped, since {cause}") from None
+            raise
+        plausibility.check_field(path, field, float(self.grid.spacing[0]))
+        for form, fields in counted.items():
+            near = _SAME_RUN * np.linalg.norm(field)
+            if form != _form(path) and any(
+                np.linalg.norm(field - f) < near for f in fields.values()
+            ):
+                raise _LeftOut(f"the same run as a {form} file that is counted")
+        return field.astype(np.float32)
+
+    def _read(self, path: Path) -> np.ndarray | None:
+        """None for a model or a mesh, which simulations are read with."""
+        if has_suffix(path, (".vtk", ".vtu")):
+            return self._from_exported(path)
+        if _form(path) == _HISTORY:
+            return self._from_history(path)
+        if has_suffix(path, NIFTI_SUFFIXES):
+            return self._from_nifti(path)
+        if has_suffix(path, (".xml", ".msh")):
+            return None
+        if has_suffix(path, VOLUME_SUFFIXES):
+            raise _LeftOut("fields are read from NIfTI alone")
+        raise _LeftOut("not a *U.txt, a VTK mesh or a NIfTI field")
 
     def _from_history(self, path: Path) -> np.ndarray:
         prefix = _prefix(path)
@@ -76,14 +142,25 @@ class PatientSimulations:
         displacements = niftysim.read_displacements(path, self._model)
         return self._on_grid(self._model.mesh, displacements, model_path)
 
-    def _from_exported(self, path: Path) -> np.ndarray | None:
-        result = niftysim.read_exported(path)
-        return None if result is None else self._on_grid(*result, path)
+    def _from_exported(self, path: Path) -> np.ndarray:
+        if (result := self._read_exported(path)) is None:
+            raise _LeftOut("a mesh with no displacements")
+        # -export-submeshes writes PREFIX0.vtk, PREFIX1.vtk and so on, which do not overlap.
+        if numbered := re.fullmatch(r"(.*?)(0|[1-9]\d*)", path.stem):
+            other = path.with_stem(numbered[1] + ("1" if numbered[2] == "0" else "0"))
+            sibling = self._read_exported(other) if other.is_file() else None
+            if sibling and not sibling[0].same_as(mesh := result[0]):
+                centres = mesh.nodes[mesh.elements[:: 1 + len(mesh.elements) // 500]].mean(axis=1)
+                if interpolation(sibling[0], centres)[1].mean() < 0.2:
+                    raise _LeftOut("one part of a model; -export-mesh writes the whole")
+        return self._on_grid(*result, path)
 
-    def _from_nifti(self, path: Path) -> np.ndarray | None:
-        if path.name.lower().partition(".")[0] in _ANATOMY or not is_field(path):
-            return None
-        field = read_field(path, self.settings.vector_frame)
+    def _from_nifti(self, path: Path) -> np.ndarray:
+        with reading(path, "NIfTI"):
+            reason = _why_no_field(path)
+        if reason:
+            raise _LeftOut(reason)
+        field = read_field(path, self.settings.vector_frame, self.settings.vector_units)
         if _overlap(field.grid.bounds(), self.grid.bounds()) < 0.5:
             raise InputError(f"{path}: the field misses the image. Is it of this patient?")
         return field.at(self.grid.points())
@@ -103,8 +180,21 @@ class PatientSimulations:
             matrix, inside = interpolation(placed, self.grid.points().reshape(-1, 3))
             if not inside.any():
                 raise InputError(self._missed(mesh, units, frame, path))
+            self._check_against_gland(placed, displacements, path)
             self._located = mesh, matrix
         return (self._located[1] @ (displacements * to_ras_mm)).reshape(*self.grid.shape, 3)
+
+    def _check_against_gland(self, mesh: Mesh, displacements: np.ndarray, path: Path) -> None:
+        if self._gland is None:
+            return
+        if plausibility.fits_better_turned(mesh, displacements, self._gland):
+            other = "lps" if self.settings.mesh_frame == "ras" else "ras"
+            raise InputError(
+                f"{path}: the mesh does not lie round the gland's mask with its probe behind. "
+                f"The axes look wrong: it does with --mesh_frame={other}."
+            )
+        if (share := plausibility.meshed_share(mesh, self._gland)) < plausibility.LEAST_MESHED:
+            raise InputError(f"{path}: holds only {share:.0%} of the gland. Is it this patient's?")
 
     def _fits(self, mesh: Mesh, units: str, frame: str) -> bool:
         box = np.sort(mesh.bounds() * _MM_PER_UNIT[units] * _SIGNS[frame], axis=0)
@@ -132,13 +222,43 @@ class PatientSimulations:
         )
 
 
+def _form(path: Path) -> str:
+    if path.name.endswith(_HISTORY):
+        return _HISTORY
+    return ".nii.gz" if has_suffix(path, (".nii.gz",)) else path.suffix.lower()
+
+
+def _precedence(path: Path) -> int:
+    """Of two forms of one run, the first is kept: the mesh's own values before resampled ones."""
+    return 0 if has_suffix(path, (".vtk", ".vtu")) else 1 if _form(path) == _HISTORY else 2
+
+
+def _why_no_field(path: Path) -> str | None:
+    image = open_nifti(path)
+    if image.header["descrip"].item() == DERIVED.encode():
+        return "written by a command of this package"
+    if len(image.shape) < 4 or image.shape[-1] != 3:
+        return "an image, not a field"
+    if image.header["intent_code"]:
+        return None
+    # A diffusion scan at three b-values has the shape of a field.
+    check_shape(path, image.shape)
+    values, b_values = (
+        np.asarray(image.dataobj),
+        path.with_name(path.name.partition(".")[0] + ".bval"),
+    )
+    if b_values.exists() or (values.min() >= 0 and values.max() > 4 * plausibility.MOST_MM):
+        return "a series of images, not a field"
+    return None
+
+
 def _prefix(history: Path) -> str:
     return history.name.removesuffix("U.txt").rstrip("_-.")
 
 
-def _was_exported(history: Path, exported: set[tuple[Path, str]]) -> bool:
+def _was_exported(history: Path, exports: list[Path]) -> bool:
     prefix = _prefix(history)
-    stems = [stem for folder, stem in exported if folder == history.parent]
+    stems = [one.stem for one in exports if one.parent == history.parent]
     return prefix in stems if prefix else len(stems) == 1
 
 

@@ -10,13 +10,14 @@ from tqdm import tqdm
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
 from data_tools.io.files import atomic_folder, check_apart, safe_name
+from data_tools.io.segments import label_values
 from data_tools.io.tables import read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.pairs.layouts import LayoutSettings, StoredScan, find_pairs
 from data_tools.pairs.table import check_patients, gland_fingerprint
 from data_tools.reporting.figures import VIEWS, draw_outline, draw_slice, panels, save_figure
 from data_tools.reporting.tables import write_csv
-from data_tools.volumes import label_values, write_volume
+from data_tools.volumes import write_volume
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 from nibabel.affines import from_matvec
-from nibabel.orientations import axcodes2ornt
 
 from data_tools.errors import InputError, Problems, check_shape, reading
-from data_tools.geometry import Grid, Volume
-from data_tools.io.files import visible
+from data_tools.geometry import Grid, Volume, axis_directions
+from data_tools.io.files import has_suffix, visible
+from data_tools.io.image_files import NIFTI_SUFFIXES
 from data_tools.settings import Settings, required, setting
-from data_tools.volumes import NIFTI_SUFFIXES, has_suffix, read_array
+from data_tools.volumes import read_array
 
 HEADER = "header"
 
@@ -33,9 +33,8 @@ class LayoutSettings(Settings):
         if len(self.axes) not in (1, 2) or len(self.spacing_mm) not in (0, 1, 3):
             raise InputError("--axes takes one or two values, and --spacing_mm one or three.")
         for axes in self.axes:
-            lines = sorted("RLAPSI".find(letter) // 2 for letter in axes.upper())
-            if axes.lower() != HEADER and lines != [0, 1, 2]:
-                raise InputError(f"--axes={axes}: needs one each of R or L, A or P, and S or I.")
+            if axes.lower() != HEADER:
+                axis_directions(axes, "--axes")
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,7 @@ class Stored:
         if axes.lower() != HEADER:
             if stated is None and not spacing_mm:
                 raise InputError(f"{self}: states no spacing. Pass --spacing_mm.")
-            directions = np.zeros((3, 3))
-            for stored, (axis, sign) in enumerate(axcodes2ornt(tuple(axes.upper()))):
-                directions[int(axis), stored] = sign
+            directions = axis_directions(axes, "--axes")
             affine = from_matvec(directions * (spacing_mm if stated is None else stated))
         if affine is None:
             raise InputError(f"{self}: states no orientation. Name the axes in --axes.")

@@ -9,9 +9,9 @@ import numpy as np
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
+from data_tools.identity import patient_key
 from data_tools.io.labels import read_targets
 from data_tools.io.tables import Row, read_table
-from data_tools.motion.patients import patient_key
 from data_tools.volumes import read_mask
 
 COLUMNS = ("patient", "mr_gland", "ultrasound_gland", "mr_landmarks", "ultrasound_landmarks")
@@ -26,7 +26,8 @@ class Pair:
     mr_gland: Path
     ultrasound_gland: Path
     fingerprint: str  # Of the MR's gland.
-    labels: list[str]
+    gland_labels: Sequence[str]
+    labels: list[str]  # Of the landmarks.
     mr_landmarks: np.ndarray  # (landmarks, 3)
     ultrasound_landmarks: np.ndarray  # The same landmarks, in the same order.
 
@@ -38,12 +39,12 @@ def gland_fingerprint(mask: Volume) -> str:
     return hashlib.sha256(str(profiles).encode()).hexdigest()[:16]
 
 
-def read_pairs(path: Path | str) -> list[Pair]:
+def read_pairs(path: Path | str, labels: Sequence[str] = ()) -> list[Pair]:
     path = Path(path)
     problems, pairs = Problems(), []
     for row in read_table(path, COLUMNS):
         with problems.gather(f"{row.place}: "):
-            pairs.append(_pair(row))
+            pairs.append(_pair(row, labels))
     problems.raise_if_any()
     names = [pair.name for pair in pairs]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -64,7 +65,7 @@ def check_patients(path: Path, glands: Sequence[tuple[str, str]]) -> None:
                 )
 
 
-def _pair(row: Row) -> Pair:
+def _pair(row: Row, labels: Sequence[str]) -> Pair:
     if not row.text("patient"):
         raise InputError("patient is empty. Name the patient on every row.")
     before, after = (
@@ -83,7 +84,8 @@ def _pair(row: Row) -> Pair:
         ultrasound=row.path("ultrasound") if row.text("ultrasound") else None,
         mr_gland=row.path("mr_gland"),
         ultrasound_gland=row.path("ultrasound_gland"),
-        fingerprint=gland_fingerprint(read_mask(row.path("mr_gland"))),
+        fingerprint=gland_fingerprint(read_mask(row.path("mr_gland"), labels)),
+        gland_labels=labels,
         labels=before.labels,
         mr_landmarks=before.points,
         ultrasound_landmarks=after.points[[after.labels.index(one) for one in before.labels]],

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -40,19 +41,22 @@ def simulate_cohort(
     simulations: int,
     settings: SimulationSettings,
     jobs: int = -1,
+    labels: Sequence[str] = (),
 ) -> int:
     """Returns the number of draws that were rejected."""
     source, output = Path(source), Path(output)
     problems, pelvises, digests = Problems(), {}, {}
     for folder in tqdm(patient_folders(source, output), "Meshing", unit="patient"):
         with problems.gather():
-            pelvises[folder], digests[folder.name] = _mesh_patient(folder, settings.nodes)
+            pelvises[folder], digests[folder.name] = _mesh_patient(folder, settings.nodes, labels)
     problems.raise_if_any("Nothing was written.")
     ledger = _continued_ledger(output, settings, digests)
     with exclusive(output):
+        for abandoned in output.glob("*/.partial-*"):
+            abandoned.unlink()
         write_json(output / _LEDGER, ledger)
         for folder in pelvises:
-            _copy_anatomy(folder, output / folder.name)
+            _copy_anatomy(folder, output / folder.name, labels)
         missing = [
             delayed(_simulate_one)(pelvis, settings, output / folder.name, index)
             for folder, pelvis in pelvises.items()
@@ -66,12 +70,14 @@ def simulate_cohort(
         return sum(_summarise(output / folder.name) for folder in pelvises)
 
 
-def _mesh_patient(folder: Path, nodes: int) -> tuple[Pelvis, str]:
+def _mesh_patient(folder: Path, nodes: int, labels: Sequence[str]) -> tuple[Pelvis, str]:
     mr = read_volume(require_volume(folder, "mr"))
     path = require_volume(folder, "gland")
-    gland = read_mask_in(path, mr)
-    others = [find_volume(folder, stem) for stem in ("rectum", "bone")]
-    masks = [read_mask_in(one, mr, least=0.05) if one else None for one in others]
+    gland = read_mask_in(path, mr, labels)
+    others = {organ: find_volume(folder, organ) for organ in ("rectum", "bone")}
+    masks = [
+        read_mask_in(one, mr, (), organ, 0.05) if one else None for organ, one in others.items()
+    ]
     try:
         pelvis = build_pelvis(gland, nodes, *masks)
     except InputError as error:
@@ -99,10 +105,10 @@ def _continued_ledger(output: Path, settings: SimulationSettings, digests: dict[
     return {**ledger, "patients": before["patients"] | digests}
 
 
-def _copy_anatomy(source: Path, folder: Path) -> None:
+def _copy_anatomy(source: Path, folder: Path, labels: Sequence[str]) -> None:
     if not (folder / "gland.nii.gz").exists():
         write_volume(folder / "mr.nii.gz", read_volume(require_volume(source, "mr")))
-        gland = read_mask(require_volume(source, "gland"))
+        gland = read_mask(require_volume(source, "gland"), labels)
         write_volume(folder / "gland.nii.gz", Volume(gland.array.astype(np.uint8), gland.grid))
     if (source / CENTRE_FILE).exists():
         shutil.copyfile(source / CENTRE_FILE, folder / CENTRE_FILE)

@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 CHECKPOINT = "checkpoint.weights.h5"  # All that resuming needs.
 MODEL = "model.weights.h5"  # All that inference needs.
+_BYTES_PER_ARRAY = 2**12  # HDF5's own, at most.
 
 
 def save_weights(model: "keras.Model", path: Path, **notes: float) -> None:
-    with atomic_file(path) as partial:
+    size = sum(np.prod(one.shape, dtype=int) * 4 + _BYTES_PER_ARRAY for one in model.variables)
+    with atomic_file(path, int(size)) as partial:
         model.save_weights(partial)
         with h5py.File(partial, "r+") as file:
             file.attrs.update(notes)

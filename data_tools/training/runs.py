@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -11,6 +11,7 @@ import cattrs.preconf.json
 from filelock import FileLock, Timeout
 
 from data_tools.errors import InputError, reading
+from data_tools.identity import Seen
 from data_tools.io.files import read_versioned, visible, write_json
 from data_tools.io.records import Records
 from data_tools.io.synthetic import NOTICE
@@ -26,13 +27,11 @@ _RUN_FILES = (RUN_FILE, CHECKPOINT, MODEL, migrations.VERSION_1_CHECKPOINT)
 _JSON = cattrs.preconf.json.make_converter(detailed_validation=False)
 
 
-@dataclass(frozen=True)
-class Inherited:
+@dataclass(frozen=True, kw_only=True)
+class Inherited(Seen):
     """The run that another began from, and whom it and its own forebears had seen."""
 
     folder: str
-    patients: tuple[str, ...]
-    hashes: tuple[str, ...]  # Of their images.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +47,7 @@ class Run:
     synthetic: bool
     split: dict[str, list[str]]
     inherited: Inherited | None = None
+    signatures: tuple[str, ...] = field(default=(), compare=False)  # Of the images that it saw.
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
@@ -64,7 +64,7 @@ class Run:
             data=str(records.folder.resolve()),
             data_fingerprint=records.fingerprint,
             synthetic=records.synthetic,
-            inherited=Inherited(str(source.folder.resolve()), *source.known_patients())
+            inherited=Inherited(folder=str(source.folder.resolve()), **asdict(source.seen))
             if source
             else None,
             **values,
@@ -89,8 +89,9 @@ class Run:
         """A run whose rates follow no schedule may be given more steps."""
         return False
 
-    def known_patients(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The patients that shaped the weights, and the hashes of their images."""
+    @property
+    def seen(self) -> Seen:
+        """Whoever shaped the weights, in this run or in one that it began from."""
         raise NotImplementedError
 
     def announce(self) -> None:

@@ -1,27 +1,36 @@
 """The six landmarks that a row of the table gives: as points, Slicer markups or a mask."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 
 from data_tools.errors import InputError
+from data_tools.io.segmentations import read_segments
 from data_tools.io.tables import Row
 from data_tools.markups import read_markups
-from data_tools.sweeps import Sweep, read_sweep_mask
+from data_tools.sweeps import Sweep
 from data_tools.ultrasound.contours import LANDMARKS, POINT_COLUMNS, RAYS, landmarks_of_mask
+from data_tools.ultrasound.masks import grid_for, read_sweep_mask
 
 # At the tips of a gland, a slice's outline is mostly the mask's own pixel edges.
 SMALLEST_SLICE_MM2 = 50.0
 
 
-def read_landmarks(row: Row, sweep: Sweep) -> dict[int, np.ndarray]:
+def read_landmarks(row: Row, sweep: Sweep, labels: Sequence[str] = ()) -> dict[int, np.ndarray]:
     """Points (6, 2) in the image's own pixels, by frame."""
     frame = named_frame(row, sweep)
     if any(row.text(column) for column in POINT_COLUMNS):
         points = np.array([row.number(column) for column in POINT_COLUMNS])
         return {_one(frame): points.reshape(LANDMARKS, 2)}
-    if row.text("markups"):
+    # A closed curve's control points are an outline, and no landmarks, even if they number six.
+    if row.text("markups") and read_segments(row.path("markups")) is None:
         return _from_markups(row, sweep, frame)
-    if row.text("mask"):
-        return _from_mask(row, sweep, frame)
+    for column in filter(row.text, ("markups", "mask")):
+        path = row.path(column)
+        return _from_mask(
+            path, read_sweep_mask(path, sweep, labels, row.path("image")), sweep, frame
+        )
     raise InputError("gives no landmarks. Fill in x1 to y6, markups or mask.")
 
 
@@ -44,17 +53,13 @@ def _one(frame: int | None) -> int:
 def _from_markups(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.ndarray]:
     path = row.path("markups")
     points = read_markups(path).points
-    if sweep.grid is None:
-        raise InputError(
-            f"{path}: is in mm, but its image has no position in space. Save the image from "
-            "the same Slicer scene as NRRD, and list that."
-        )
+    grid = grid_for(path, sweep)
     if len(points) % LANDMARKS:
         raise InputError(f"{path}: has {len(points)} placed points; a frame needs {LANDMARKS}.")
-    if not sweep.grid.contains(points).all():
+    if not grid.contains(points).all():
         raise InputError(f"{path}: a point lies outside the image. Is it of this image?")
     found = {}
-    for indices in sweep.grid.to_index(points).reshape(-1, LANDMARKS, 3):
+    for indices in grid.to_index(points).reshape(-1, LANDMARKS, 3):
         index = min(max(round(indices[:, 2].mean()), 0), len(sweep.frames) - 1)
         if np.abs(indices[:, 2] - index).max() > 0.51 or index in found:
             raise InputError(f"{path}: each six points must lie in one axial frame of their own.")
@@ -64,9 +69,9 @@ def _from_markups(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.nda
     return found if frame is None else {frame: found[frame]}
 
 
-def _from_mask(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.ndarray]:
-    path = row.path("mask")
-    masks = read_sweep_mask(path, sweep)
+def _from_mask(
+    path: Path, masks: np.ndarray, sweep: Sweep, frame: int | None
+) -> dict[int, np.ndarray]:
     if frame is None and len(masks) > 1:
         areas = masks.sum(axis=(1, 2)) * sweep.spacing.prod()
         chosen = {int(i): masks[i] for i in np.flatnonzero(areas >= SMALLEST_SLICE_MM2)}

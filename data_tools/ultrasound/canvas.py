@@ -23,12 +23,12 @@ class Canvas(Settings):
             raise InputError(f"--size={self.size}: five poolings need a multiple of 32.")
 
     def from_pixels(self, sweep: Sweep, points: np.ndarray) -> np.ndarray:
-        offsets = (points - _middle(sweep)) * sweep.spacing / self.spacing_mm
+        offsets = (points - sweep.centre) * sweep.spacing / self.spacing_mm
         return offsets @ sweep.to_screen.T + (self.size - 1) / 2
 
     def to_pixels(self, sweep: Sweep, points: np.ndarray) -> np.ndarray:
         offsets = (points - (self.size - 1) / 2) @ sweep.to_screen
-        return offsets * self.spacing_mm / sweep.spacing + _middle(sweep)
+        return offsets * self.spacing_mm / sweep.spacing + sweep.centre
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(((points >= 0) & (points <= self.size - 1)).all(axis=-1))
@@ -40,7 +40,7 @@ class Canvas(Settings):
         if low == high:
             return np.zeros((self.size, self.size), np.uint8)
         # Pillow measures from the corner of the first pixel, and filters as it shrinks.
-        centre, half = _middle(sweep) + 0.5, self.size * self.spacing_mm / sweep.spacing / 2
+        centre, half = sweep.centre + 0.5, self.size * self.spacing_mm / sweep.spacing / 2
         margin = 2 + half / self.size * 2
         start, end = np.floor(centre - half - margin), np.ceil(centre + half + margin)
         padded = Image.fromarray((pixels - low) / (high - low)).crop((*start, *end))
@@ -51,7 +51,3 @@ class Canvas(Settings):
         return np.rint(255 * square[:: int(to_screen[1].sum()), :: int(to_screen[0].sum())]).astype(
             np.uint8
         )
-
-
-def _middle(sweep: Sweep) -> np.ndarray:
-    return (np.array(sweep.frames.shape[:0:-1]) - 1) / 2

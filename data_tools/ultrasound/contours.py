@@ -8,7 +8,7 @@ from skimage.draw import polygon2mask
 from data_tools.geometry import largest_part
 
 LANDMARKS = 6
-STATUSES = FOUND, NO_GLAND, BLANK = "ok", "no_gland", "blank"
+STATUSES = FOUND, NO_GLAND, BLANK, UNTRACKED = "ok", "no_gland", "blank", "untracked"
 # The bottom first, then every 60 degrees clockwise on screen.
 RAY_ANGLES = np.radians(90 + 60 * np.arange(LANDMARKS))
 RAYS = np.column_stack([np.cos(RAY_ANGLES), np.sin(RAY_ANGLES)])

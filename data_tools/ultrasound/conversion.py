@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ import numpy as np
 from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
+from data_tools.identity import patient_key
 from data_tools.io.files import atomic_folder, safe_name
 from data_tools.io.records import Shard, write_manifest
 from data_tools.io.synthetic import is_synthetic
 from data_tools.io.tables import Row, read_table
 from data_tools.reporting.overlays import save_preview
-from data_tools.sweeps import Sweep, read_sweep, row_spacing
+from data_tools.sweeps import Sweep, open_sweep, row_geometry
 from data_tools.ultrasound.annotations import read_landmarks
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import heading, is_clockwise
@@ -30,22 +31,26 @@ _MOST_ROTATION = np.radians(45)
 
 
 def convert_ultrasound(
-    table: Path | str, output: Path | str, canvas: Canvas, skip_bad_rows: bool = False
+    table: Path | str,
+    output: Path | str,
+    canvas: Canvas,
+    skip_bad_rows: bool = False,
+    labels: Sequence[str] = (),
 ) -> UltrasoundRecords:
     table, output = Path(table), Path(output)
     rows, problems = read_table(table, ["patient", "image"]), Problems()
     _check_patients(rows)
-    sweep_at = functools.lru_cache(1)(read_sweep)
+    sweep_at = functools.lru_cache(1)(open_sweep)
 
     def sweep_of(row: Row) -> Sweep:
-        return sweep_at(row.path("image"), row_spacing(row))
+        return sweep_at(row.path("image"), row_geometry(row))
 
     with atomic_folder(output, replaces="ultrasound records") as partial:
         annotated: list[Annotated] = []
         for row in tqdm(rows, "Checking", unit="row"):
             with problems.gather(f"{row.place}: "):
                 sweep = sweep_of(row)
-                for frame, points in read_landmarks(row, sweep).items():
+                for frame, points in read_landmarks(row, sweep, labels).items():
                     with problems.gather(f"{row.place}, frame {frame}: "):
                         annotated.append((row, frame, _on_canvas(sweep, frame, points, canvas)))
         annotated = _facing_alike(annotated, problems)
@@ -87,7 +92,7 @@ def _check_patients(rows: list[Row]) -> None:
             name = row.text("patient")
             if not name:
                 raise InputError("patient is empty. Name the patient on every row.")
-            first = spellings.setdefault(" ".join(name.casefold().split()), name)
+            first = spellings.setdefault(patient_key(name), name)
             if first != name:
                 raise InputError(f"patient {name!r} is also spelt {first!r}. Use one spelling.")
     problems.raise_if_any()
@@ -105,7 +110,7 @@ def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> 
         raise InputError(
             "the points are out of order. They must go once round the gland, clockwise on screen."
         )
-    if not np.ptp(sweep.frames[frame]):
+    if not sweep.frames[frame].max() > sweep.frames[frame].min():
         raise InputError("the frame is blank.")
     return placed
 

@@ -9,7 +9,7 @@ from landmark_net.settings import DetectSettings
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
     ckpt: Path = required("A run folder from train_landmarks.")
-    input: Path = required("An image, a sweep, a folder of them, or a CSV with a column `image`.")
+    input: Path = required("An image, a sweep, a folder of them, or a table with a column `image`.")
     output: Path = required("The CSV to write.")
 
 

@@ -1,9 +1,6 @@
 """Runs the detector over users' files, and writes what it finds."""
 
-import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +10,30 @@ from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
-from data_tools.io.files import atomic_folder, safe_name, visible
+from data_tools.io.files import atomic_folder, check_apart, no_folder, output_file, safe_name
 from data_tools.io.synthetic import NOTICE, mark_synthetic
-from data_tools.io.tables import Row, read_table
+from data_tools.io.tables import column_key, read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.reporting.overlays import save_preview
 from data_tools.reporting.tables import write_csv
-from data_tools.sweeps import Sweep, is_sweep, read_stack, read_sweep, row_spacing
-from data_tools.ultrasound.annotations import named_frame
+from data_tools.sweeps import Sweep
 from data_tools.ultrasound.contours import (
     FOUND,
     LANDMARKS,
     POINT_COLUMNS,
     SPACE_COLUMNS,
+    UNTRACKED,
     closed_spline,
     fill,
 )
 from data_tools.volumes import write_volume
+from landmark_net.files.inputs import list_inputs
 from landmark_net.inference import Detection, LandmarkDetector
 from landmark_net.settings import DetectSettings
 
-
-@dataclass(frozen=True)
-class _Input:
-    name: str
-    read: Callable[[], Sweep]
-    row: Row | None = None
+_KIND = "detections"
+_CONFIDENCES = [f"confidence{number}" for number in range(1, LANDMARKS + 1)]
+_ALWAYS = ["image", "frame", *POINT_COLUMNS, *_CONFIDENCES, "status", "synthetic"]
 
 
 def detect_all(
@@ -46,71 +41,57 @@ def detect_all(
 ) -> list[dict[str, Any]]:
     """Writes the CSV and returns its rows. Other files go in a folder named after it."""
     source, output = Path(source), Path(output)
-    if output.suffix.lower() != ".csv" or output.resolve() == source.resolve():
-        raise InputError(f"{output}: --output must be a .csv file other than the input.")
-    extras = output.with_name(f"{output.stem}_files")
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"{output}: --output must be a .csv file.")
+    extras, inputs = output.with_name(f"{output.stem}_files"), list_inputs(source, settings)
+    for written in (output, extras):
+        check_apart(written, source, *(one.path for one in inputs if one.row))
     wanted = settings.markups or settings.masks or settings.overlays
     problems, rows = Problems(), []
-    with atomic_folder(extras, "detections") if wanted else contextlib.nullcontext() as folder:
-        for index, one in enumerate(tqdm(_inputs(source, settings), "Detecting", unit="image")):
+    with (
+        output_file(output, _holds_detections),
+        atomic_folder(extras, _KIND) if wanted else no_folder(extras, _KIND) as folder,
+    ):
+        for index, one in enumerate(tqdm(inputs, "Detecting", unit="image")):
             with problems.gather(f"{one.row.place}: " if one.row else ""):
-                sweep = one.read()
-                found = {frame: detector.detect(sweep, frame) for frame in _frames(one, sweep)}
+                part = one.read(settings)
+                found = {frame: _detect(detector, part.sweep, frame) for frame in part.frames}
                 rows += [
-                    {"image": one.name, **_cells(sweep, frame, detection)}
+                    {"image": one.name, "frame": part.first + frame}
+                    | _cells(part.sweep, frame, detection)
                     | {"synthetic": detector.run.synthetic}
+                    | ({"sweep": part.whole} if part.whole else {})
                     for frame, detection in found.items()
                 ]
                 if folder:
                     stem = folder / f"{index:04d}_{safe_name(one.name)}"
-                    _write_extras(detector, sweep, found, stem, settings)
+                    _write_extras(detector, part.sweep, found, stem, settings)
         problems.raise_if_any("Nothing was written.")
         if folder and detector.run.synthetic:
             mark_synthetic(folder)
-    write_csv(output, rows)
+        write_csv(output, rows)
     return rows
 
 
-def _inputs(source: Path, settings: DetectSettings) -> list[_Input]:
-    stacked = settings.frame_step_mm is not None or settings.patient_right_on is not None
-
-    def read(path: Path, spacing: tuple[float, ...] = settings.spacing_mm) -> Sweep:
-        if not stacked:
-            return read_sweep(path, spacing)
-        return read_stack(path, replace(settings, spacing_mm=spacing))
-
-    def read_row(row: Row) -> Sweep:
-        return read(row.path("image"), row_spacing(row) or settings.spacing_mm)
-
-    if source.suffix.lower() in (".csv", ".tsv", ".txt"):
-        rows = read_table(source, ["image"])
-        return [_Input(row.text("image"), partial(read_row, row), row) for row in rows]
-    if not source.is_dir() or stacked:
-        return [_Input(source.name, partial(read, source))]
-    files = [path for path in visible(source, "**/*") if is_sweep(path)]
-    if not files:
-        raise InputError(f"{source}: holds no images.")
-    return [_Input(path.relative_to(source).as_posix(), partial(read, path)) for path in files]
+def _holds_detections(path: Path) -> bool:
+    """With a column added, such as `patient`, the table has become the user's own."""
+    columns = read_table(path, _ALWAYS)[0].cells
+    return set(columns) <= set(map(column_key, [*_ALWAYS, *SPACE_COLUMNS, "sweep"]))
 
 
-def _frames(one: _Input, sweep: Sweep) -> Sequence[int]:
-    frame = named_frame(one.row, sweep) if one.row else None
-    return range(len(sweep.frames)) if frame is None else [frame]
-
-
-def _in_space(sweep: Sweep, frame: int, detection: Detection) -> np.ndarray:
-    if sweep.grid is None or detection.status != FOUND:
-        return np.full((LANDMARKS, 3), np.nan)
-    return sweep.grid.to_mm(np.column_stack([detection.points, np.full(LANDMARKS, frame)]))
+def _detect(detector: LandmarkDetector, sweep: Sweep, frame: int) -> Detection:
+    detection = detector.detect(sweep, frame)
+    if sweep.poses is not None and np.isnan(sweep.poses[frame]).any():
+        return replace(detection, status=UNTRACKED, confidence=np.zeros(LANDMARKS))
+    return detection
 
 
 def _cells(sweep: Sweep, frame: int, detection: Detection) -> dict[str, Any]:
-    cells: dict[str, Any] = {"frame": frame}
-    cells.update(zip(POINT_COLUMNS, detection.points.flat, strict=True))
-    cells.update({f"confidence{n}": value for n, value in enumerate(detection.confidence, 1)})
-    cells["status"] = detection.status
-    if sweep.grid:
-        cells.update(zip(SPACE_COLUMNS, _in_space(sweep, frame, detection).flat, strict=True))
+    cells: dict[str, Any] = dict(zip(POINT_COLUMNS, detection.points.flat, strict=True))
+    cells.update(zip(_CONFIDENCES, detection.confidence, strict=True), status=detection.status)
+    if sweep.is_placed:
+        in_mm = sweep.to_mm(detection.points, frame) * (1 if detection.status == FOUND else np.nan)
+        cells.update(zip(SPACE_COLUMNS, in_mm.flat, strict=True))
     return cells
 
 
@@ -123,12 +104,12 @@ def _write_extras(
 ) -> None:
     found = {frame: one for frame, one in detections.items() if one.status == FOUND}
     if settings.markups:
-        if sweep.grid is None:
-            raise InputError(
-                "--markups needs a position in space. Pass --frame_step_mm and --patient_right_on."
-            )
+        if not sweep.is_placed:
+            raise InputError("--markups needs a position in space. See --help for the flags.")
         labels = [f"frame{frame}-{n}" for frame in found for n in range(1, LANDMARKS + 1)]
-        points = np.reshape([_in_space(sweep, *item) for item in found.items()], (-1, 3))
+        points = np.reshape(
+            [sweep.to_mm(one.points, frame) for frame, one in found.items()], (-1, 3)
+        )
         notes = [NOTICE if detector.run.synthetic else ""] * len(labels)
         write_markups(Path(f"{stem}.mrk.json"), Markups(labels, points), notes)
     if settings.masks:

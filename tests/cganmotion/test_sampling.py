@@ -12,6 +12,9 @@ from cganmotion.commands import export_motion
 from cganmotion.commands.sample_motion import main
 from cganmotion.gan.layers import network_image
 from cganmotion.loading import load_model
+from cganmotion.sampling import write_samples
+from cganmotion.settings import SampleSettings
+from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Volume
 from data_tools.training.checkpoints import MODEL, save_weights
 from data_tools.training.export import onnx_runner
@@ -119,3 +122,20 @@ def test_a_symmetric_basis_model_mirrors_with_the_mr_and_exports(
     onnx = onnx_runner((tmp_path / "model.onnx").read_bytes())
     mean = onnx(image.array[None, ..., None], np.zeros((1, 4), "f"))[0]
     np.testing.assert_allclose(mean, basis[0], atol=1e-4)
+
+
+def test_samples_replace_earlier_samples_and_never_a_sweep(basis_run, patients, tmp_path):
+    model, output = load_model(basis_run), tmp_path / "sweep.h5"
+    for _ in range(2):
+        write_samples(model, patients / "case0/mr.nii.gz", output, SampleSettings(samples=1))
+    with h5py.File(output, "w") as file:
+        file["frames"] = np.ones((2, 3, 3))
+    with pytest.raises(InputError, match="not as this command writes it"):
+        write_samples(model, patients / "case0/mr.nii.gz", output, SampleSettings(samples=1))
+    with h5py.File(output) as file:
+        assert list(file) == ["frames"]
+
+
+def test_no_basis_sample_repeats_another(basis_run, motion_records):
+    fields = next(load_model(basis_run).chunks(motion_records.image("case0"), 300, seed=0))
+    assert len(np.unique(fields.reshape(300, -1), axis=0)) == 300

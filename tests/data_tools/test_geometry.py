@@ -36,3 +36,13 @@ def test_jacobian_of_an_affine_field(seed):
     field = Grid.cube([1, 2, 3], 4, 5.0).points() @ matrix.T
     found = jacobian_determinants(field[None], 5.0)
     np.testing.assert_allclose(found, np.linalg.det(np.eye(3) + matrix), atol=1e-9)
+
+
+def test_a_fine_image_is_warped_as_if_each_voxel_were_inverted():
+    cube, grid = Grid.cube([0, 0, 0], 8, 5.0), oblique_grid([0, 0, 0], (41, 30, 9), (0.4, 0.6, 2.5))
+    field, image = (
+        Volume(2 * np.sin(cube.points()[..., ::-1] / 9), cube),
+        blob(grid, [1, 2, 0], 2.0),
+    )
+    exact = image.at(origins(field, grid.points()), outside=0.0)
+    np.testing.assert_allclose(warp(image, field).array, exact, atol=1)

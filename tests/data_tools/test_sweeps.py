@@ -12,8 +12,9 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.markups import read_markups
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import Sweep, read_stack, read_sweep, read_sweep_mask
+from data_tools.sweeps import Sweep, read_stack, read_sweep
 from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import write_volume
 from tests.helpers import ring_frame
 

@@ -1,37 +1,25 @@
 import nibabel as nib
 import numpy as np
-import pydicom
 import pytest
 import SimpleITK as sitk
 
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
+from data_tools.io.segments import label_values
 from data_tools.motion_records import MotionGrids
-from data_tools.volumes import label_values, read_field, read_mask, read_volume, write_volume
+from data_tools.volumes import read_field, read_mask, read_volume, write_volume
+from tests.formats import write_series
 from tests.helpers import blob, oblique_grid
 
 GRID = oblique_grid()
 MR = blob(GRID, GRID.centre + [6, -3, 2])
 
 
-def write_series(folder, volume):
-    folder.mkdir()
-    axes, spacing = LPS_SIGNS[:, None] * volume.grid.affine[:3, :3], volume.grid.spacing
-    for name, k in enumerate(np.random.default_rng(0).permutation(volume.grid.shape[2])):
-        one = pydicom.Dataset()
-        one.SOPClassUID, one.SeriesInstanceUID = pydicom.uid.MRImageStorage, "1.2.3"
-        one.ImagePositionPatient = (LPS_SIGNS * volume.grid.to_mm([0, 0, k])).round(6).tolist()
-        one.ImageOrientationPatient = (axes / spacing).T[:2].ravel().round(8).tolist()
-        one.PixelSpacing = spacing[1::-1].round(6).tolist()
-        one.set_pixel_data(np.uint16(100 * volume.array[:, :, k].T.copy()), "MONOCHROME2", 16)
-        one.save_as(folder / f"IM{name}", enforce_file_format=True)
-
-
 @pytest.mark.parametrize("name", ["mr.nii", "mr.nrrd", "mr.mha", "mr.mhd", "series"])
 def test_every_format_and_axis_order_gives_the_same_prepared_image(tmp_path, name):
     write_volume(tmp_path / "first.nii.gz", MR)
     if name == "series":
-        write_series(tmp_path / name, MR)
+        write_series(tmp_path / name, Volume(100 * MR.array, GRID))
     else:
         image = sitk.DICOMOrient(sitk.ReadImage(tmp_path / "first.nii.gz"), "PIR")
         sitk.WriteImage(image, tmp_path / name)

@@ -7,16 +7,19 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from data_tools.ultrasound.contours import RAYS
+from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.records import Frame
 from landmark_net import LandmarkDetector, metrics
 from landmark_net.commands import train_landmarks
 from landmark_net.commands.eval_landmarks import main
+from landmark_net.evaluation import held_out
 from landmark_net.runs import LandmarkRun, split_of
 from landmark_net.settings import LandmarkSettings
 from landmark_net.training import train_landmarks as train
-from tests.helpers import assert_same_checkpoint, flags, read_rows, refusal, summaries
+from tests.helpers import assert_same_checkpoint, flags, read_rows, refusal, summaries, write_table
 
 
 def test_dice_and_contour_distance_of_circles():
@@ -74,6 +77,23 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(ultrasound_records, tmp_path
     assert_same_checkpoint(*(tmp_path / name / "network" for name in "ab"))
     validated = summaries(tmp_path / "a/network")["validation/error_mm"]
     assert [event.step for event in validated] == [2, 4, 6, 7]
+
+
+def test_a_seen_patient_is_not_scored_under_another_name_or_as_a_jpeg(landmark_run, work, tmp_path):
+    detector = LandmarkDetector(landmark_run)
+    (recased, copied), (new, *_) = detector.run.split["train"][:2], detector.run.split["test"]
+    rows = {row["patient"]: row for row in read_rows(work / "frames/table.csv")}
+    for name in (copied, new):
+        Image.open(work / "frames" / rows[name]["image"]).save(tmp_path / f"{name}.jpg", quality=85)
+    listed = [
+        rows[new] | {"patient": f"P0{recased[1:]}", "image": f"{new}.jpg"},
+        rows[copied] | {"patient": "renamed", "image": f"{copied}.jpg"},
+        rows[new] | {"patient": "renamed", "image": f"{new}.jpg"},
+        rows[new] | {"patient": "new", "image": f"{new}.jpg"},
+    ]
+    table = write_table(tmp_path / "t.csv", listed)
+    records = convert_ultrasound(table, tmp_path / "records", detector.canvas)
+    assert [frame.patient for frame in held_out([detector], records)] == ["new"]
 
 
 def test_the_papers_32_patients_split_into_23_6_and_3():

@@ -121,7 +121,7 @@ def test_too_few_patients_are_refused_and_no_other_file_is_written_over(site, ca
     few = {"pairs": site / "last.csv", "output": site / "few.json"}
     assert "at least 10 patients" in refusal(calibrate_fit.main, capsys, **few)
     few["output"] = site / "first.csv"
-    assert "is no calibration" in refusal(calibrate_fit.main, capsys, **few)
+    assert "is not as this command writes it" in refusal(calibrate_fit.main, capsys, **few)
 
 
 @pytest.mark.parametrize(

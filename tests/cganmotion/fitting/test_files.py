@@ -15,7 +15,7 @@ from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.markups import Markups, read_markups, write_markups
 from data_tools.ultrasound.contours import SPACE_COLUMNS
 from data_tools.volumes import read_mask, read_volume, write_volume
-from tests.glands import CENTRE, MOTION, TARGETS, gland, surface_points, ultrasound_grid
+from tests.glands import CENTRE, MOTION, SHIFT, TARGETS, gland, surface_points, ultrasound_grid
 from tests.helpers import (
     ROOT,
     blob,
@@ -205,3 +205,21 @@ def test_an_image_given_as_the_mask_is_refused(options, capsys):
     noise = np.random.default_rng(0).uniform(0, 255, ultrasound_grid().shape)
     write_volume(options["points"], Volume(noise.astype("f"), ultrasound_grid()))
     assert str(options["points"]) in refusal(main, capsys, **options)
+
+
+def test_the_masks_of_a_fan_carry_the_targets_and_the_mr(options, tmp_path):
+    # The probe's axis runs to the head, 30 mm behind the gland, along the bottom of each frame.
+    y, x = np.indices((70, 80)) * 0.8
+    radius, handle = 0.8 * 69 - y, SHIFT + [0, -30, -32]
+    mask = gland(ultrasound_grid(), MOTION)
+    (tmp_path / "fan").mkdir()
+    for number, angle in enumerate(np.radians(np.arange(-60, 61, 4))):
+        points = handle + np.stack([radius * np.sin(angle), radius * np.cos(angle), x], axis=-1)
+        pixels = np.uint8(255 * (mask.at(points, outside=0.0) > 0.5))
+        Image.fromarray(pixels).save(tmp_path / f"fan/{number}.png")
+    options |= {"points": tmp_path / "fan", "sweep": tmp_path / "fan", "spacing_mm": 0.8}
+    options |= {"frame_step_deg": 4, "first_frame_deg": -60, "probe_axis": "0,69,79,69"}
+    found = moved_targets(options | {"image": tmp_path / "mr.nii.gz"})
+    np.testing.assert_allclose(found, TRUTH - handle, atol=0.8)
+    moved = read_volume(options["output"] / "mr_in_ultrasound.nii.gz")
+    assert moved.at(found[0]) > 0.8 * moved.array.max()

@@ -111,7 +111,7 @@ def test_every_real_gland_is_meshed_and_solved(outside_data):
     paths = sorted((outside_data / "data" / "gland_masks").iterdir())
     assert len(paths) == 32
     for seed, path in enumerate(paths):
-        pelvis = build_pelvis(read_mask(path), 600)
+        pelvis = build_pelvis(read_mask(path, "all"), 600)
         result = loads.simulate(pelvis, SimulationSettings(), np.random.default_rng(seed))
         moved = np.linalg.norm(result.displacements[pelvis.mesh.elements[pelvis.in_gland]], axis=-1)
         assert 0.2 < moved.mean() < 12, path

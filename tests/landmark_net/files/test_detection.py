@@ -1,11 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from nibabel.affines import apply_affine, from_matvec
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
+from cganmotion.fitting.inputs import read_boundary
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.markups import read_markups
+from data_tools.settings import SweepGeometry
 from data_tools.training.export import onnx_runner
 from data_tools.ultrasound.contours import POINT_COLUMNS, SPACE_COLUMNS
 from data_tools.volumes import read_volume, write_volume
@@ -14,6 +20,7 @@ from landmark_net.commands.detect_landmarks import main
 from landmark_net.files.detection import detect_all
 from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import DetectSettings
+from tests.formats import write_plus
 from tests.helpers import flags, read_rows, ring_frame, write_table
 
 PIXELS, POINTS = ring_frame(np.random.default_rng(7))
@@ -87,3 +94,42 @@ def test_exports_agree_with_keras(detector, tmp_path):
     np.testing.assert_allclose(served, expected, atol=1e-5)
     onnx = onnx_runner((tmp_path / "model.onnx").read_bytes())
     np.testing.assert_allclose(onnx(images), expected, atol=1e-5)
+
+
+def test_only_earlier_detections_are_replaced_and_their_files_go_with_them(detector, tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    output, plain = tmp_path / "p.csv", DetectSettings(spacing_mm=SPACING)
+    detect_all(detector, tmp_path, output, replace(plain, overlays=True))
+    assert len(detect_all(detector, tmp_path, output, plain)) == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "p.csv"]
+    for rows in ([read_rows(output)[0] | {"patient": "p"}], [{"image": "a.png", "x1": 3}]):
+        before = write_table(output, rows).read_bytes()
+        with pytest.raises(InputError, match="not as this command writes it"):
+            detect_all(detector, tmp_path / "a.png", output, plain)
+        assert output.read_bytes() == before
+
+
+def test_numbered_rows_are_one_sweep_with_each_frame_in_its_place(detector, tmp_path):
+    for number in (0, 1, 7):
+        Image.fromarray(PIXELS).save(tmp_path / f"{number}.png")
+    table = write_table(tmp_path / "t.csv", [{"image": f"{n}.png", "frame": n} for n in (7, 0, 1)])
+    settings = DetectSettings(spacing_mm=SPACING, frame_step_mm=2, patient_right_on="left")
+    rows = detect_all(detector, table, tmp_path / "p.csv", settings)
+    assert [(row["frame"], row["s1_mm"]) for row in rows] == [(7, 14), (0, 0), (1, 2)]
+    assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 18
+    with pytest.raises(InputError, match="column `frame`"):
+        detect_all(detector, write_table(table, [{"image": "0.png"}]), tmp_path / "p.csv", settings)
+
+
+def test_tracked_frames_are_turned_upright_and_give_points_in_space(detector, tmp_path):
+    turns = Rotation.from_euler("x", [[-9], [2], [5]], degrees=True).as_matrix()
+    poses = [from_matvec(turn * [*SPACING, 1], [5, 6, 7]) for turn in turns]
+    fields = {"ImageToTrackerTransform": poses, "ImageStatus": ["OK", "INVALID", "OK"]}
+    path = write_plus(tmp_path / "a.mha", np.stack([PIXELS[::-1, ::-1]] * 3), **fields)
+    settings = DetectSettings(device_axes="RAS", markups=True, masks=True)
+    rows = detect_all(detector, path, tmp_path / "p.csv", settings)
+    assert [row["status"] for row in rows] == ["ok", "untracked", "ok"]
+    for row, pose in zip(rows[::2], poses[::2], strict=True):
+        expected = apply_affine(pose, np.column_stack([[95, 69] - POINTS, np.zeros(6)]))
+        np.testing.assert_allclose(numbers(row, SPACE_COLUMNS), expected, atol=2.5)
+    assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 12

@@ -1,0 +1,107 @@
+"""Outlines drawn on frames in labelme and CVAT. Both measure from the first pixel's corner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from defusedxml import ElementTree
+
+from data_tools.errors import InputError, check_bytes, reading
+from data_tools.io.files import has_suffix, read_json
+from data_tools.io.segments import choose
+from data_tools.ultrasound.contours import fill
+
+DRAWING_SUFFIXES = (".json", ".xml")
+
+
+@dataclass(frozen=True, eq=False)
+class _Shape:
+    label: str
+    kind: str
+    frame: int
+    size: tuple[int, int]  # The rows and columns of the image that it was drawn on.
+    numbers: (
+        np.ndarray
+    )  # A polygon's x and y in turn, or a mask's left, top, width and run lengths.
+
+
+def read_drawing(
+    path: Path, image: Path, shape: tuple[int, ...], labels: Sequence[str]
+) -> np.ndarray:
+    """The gland in `image`, whose frames have `shape`. One outline may be of any one frame."""
+    with reading(path, "labelme's JSON or CVAT's XML"):
+        shapes = _cvat(path, image, shape[0]) if has_suffix(path, (".xml",)) else _labelme(path)
+        names = list(dict.fromkeys(one.label for one in shapes))
+        chosen = {names[index] for index in choose(path, [[name] for name in names], labels)}
+        masks = np.zeros((shape[0] if has_suffix(path, (".xml",)) else 1, *shape[1:]), bool)
+        for one in (one for one in shapes if one.label in chosen):
+            if one.size != shape[1:] or one.frame >= len(masks):
+                raise InputError(
+                    f"{path}: was drawn on an image of another size than {image.name}."
+                )
+            if one.kind == "polygon":
+                masks[one.frame] |= fill(one.numbers.reshape(-1, 2) - 0.5, one.size)
+            elif one.kind == "brush":
+                left, top, width, *runs = one.numbers.astype(int)
+                if sum(runs) > masks[0].size:
+                    raise ValueError("a mask is larger than its image")
+                box = np.repeat(np.arange(len(runs)) % 2 > 0, runs).reshape(-1, width)
+                masks[one.frame, top : top + len(box), left : left + width] |= box
+            else:
+                raise InputError(f"{path}: draws {one.label} as a {one.kind}. Use a polygon.")
+    return masks
+
+
+def _labelme(path: Path) -> list[_Shape]:
+    content = read_json(path)
+    if "shapes" not in content:
+        raise InputError(f"{path}: has neither labelme's shapes nor Slicer's closed curves.")
+    size = content["imageHeight"], content["imageWidth"]
+    return [
+        _Shape(one["label"], one.get("shape_type") or "polygon", 0, size, np.ravel(one["points"]))
+        for one in content["shapes"]
+    ]
+
+
+def _cvat(path: Path, image: Path, frames: int) -> list[_Shape]:
+    check_bytes(path)
+    root = ElementTree.parse(path).getroot()
+    if tracks := root.findall("track"):  # CVAT for video.
+        size = [int(root.findtext(f".//original_size/{side}", "")) for side in ("height", "width")]
+        if frames == 1:
+            raise InputError(f"{path}: annotates a video, but {image.name} is one frame.")
+        return [
+            _cvat_shape(one, track.attrib["label"], int(one.attrib["frame"]), size)
+            for track in tracks
+            for one in track
+            if one.get("outside") == "0"
+        ]
+    pictures = root.findall("image")
+    if frames == 1:
+        ends = {one: PureWindowsPath(one.attrib["name"]).parts for one in pictures}
+        pictures = [one for one in pictures if ends[one][-1] == image.name]
+        if len(pictures) > 1:
+            pictures = [one for one in pictures if image.parts[-len(ends[one]) :] == ends[one]]
+    if len(pictures) != frames:
+        raise InputError(f"{path}: has {len(pictures)} images for the {frames} of {image.name}.")
+    return [
+        _cvat_shape(
+            one,
+            one.attrib["label"],
+            frame,
+            [int(picture.attrib[side]) for side in ("height", "width")],
+        )
+        for frame, picture in enumerate(sorted(pictures, key=lambda one: int(one.attrib["id"])))
+        for one in picture
+        if one.tag != "tag"
+    ]
+
+
+def _cvat_shape(element: Element, label: str, frame: int, size: list[int]) -> _Shape:
+    is_brush = element.tag == "mask"
+    names = ("left", "top", "width", "rle") if is_brush else ("points",)
+    text = ",".join(element.get(name, "0") for name in names).replace(";", ",")
+    kind = "brush" if is_brush else element.tag
+    return _Shape(label, kind, frame, (size[0], size[1]), np.array(text.split(","), float))

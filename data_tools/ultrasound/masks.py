@@ -1,0 +1,89 @@
+"""The gland in each frame of a sweep, from a mask or outlines of any format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from nibabel.orientations import aff2axcodes
+
+from data_tools.errors import InputError
+from data_tools.geometry import Grid, Volume
+from data_tools.io.drawings import DRAWING_SUFFIXES, read_drawing
+from data_tools.io.files import has_suffix
+from data_tools.io.frame_files import read_frames
+from data_tools.io.frames import regular_affine
+from data_tools.io.segmentations import joined, read_segments
+from data_tools.io.segments import choose, select
+from data_tools.settings import SweepGeometry
+from data_tools.sweeps import Sweep
+from data_tools.ultrasound.contours import fill
+
+
+def read_sweep_mask(
+    path: Path, sweep: Sweep, labels: Sequence[str] = (), image: Path = Path()
+) -> np.ndarray:
+    """(frames or 1, rows, columns). A mask with a place in space is put there.
+
+    `image` is the sweep's file, by which an export of many images knows it.
+    """
+    if (segments := read_segments(path)) is not None:
+        chosen = choose(path, [one.names for one in segments], labels)
+        gland = joined(path, [segments[index] for index in chosen])
+        if gland.outlines:
+            return _drawn(path, gland.outlines, sweep)
+        return _on_frames(path, gland.mask(), sweep)
+    if has_suffix(path, DRAWING_SUFFIXES):
+        return read_drawing(path, image, sweep.frames.shape, labels)
+    stored = read_frames(path, SweepGeometry(), as_labels=True)
+    masks = select(path, stored.pixels, labels, indexed=stored.indexed)
+    affine = regular_affine(stored.poses) if stored.poses is not None else None
+    if affine is not None and stored.anatomical:
+        return _on_frames(path, Volume(masks.T, Grid(masks.shape[::-1], affine)), sweep)
+    return _pixel_for_pixel(path, masks, sweep)
+
+
+def _on_frames(path: Path, mask: Volume, sweep: Sweep) -> np.ndarray:
+    if not sweep.is_placed:
+        # ITK and Slicer give such an image LPS axes. Other programs flip its rows or columns.
+        if (axes := "".join(aff2axcodes(mask.grid.affine)))[:2] != "LP":
+            raise InputError(
+                f"{path}: has {axes} axes, but its image has no position in space, so whether its "
+                "rows and columns are flipped is unknown. Save the image from the program that "
+                "drew the mask, in the same format, and list that."
+            )
+        return _pixel_for_pixel(path, mask.array.T, sweep)
+    if sweep.grid and sweep.grid.matches(mask.grid):
+        return mask.array.T
+    pixels = np.moveaxis(np.indices(sweep.frames.shape[1:])[::-1], 0, -1).astype(float)
+    masks = np.zeros(sweep.frames.shape, bool)
+    for frame in range(len(masks)):
+        if np.isfinite(points := sweep.to_mm(pixels, frame)).all():
+            masks[frame] = mask.at(points, outside=0.0) > 0.5
+    return masks
+
+
+def _pixel_for_pixel(path: Path, masks: np.ndarray, sweep: Sweep) -> np.ndarray:
+    if masks.shape[1:] != sweep.frames.shape[1:] or len(masks) not in (1, len(sweep.frames)):
+        raise InputError(f"{path}: has shape {masks.shape}, but its image {sweep.frames.shape}.")
+    return masks
+
+
+def _drawn(path: Path, outlines: list[np.ndarray], sweep: Sweep) -> np.ndarray:
+    masks, grid = np.zeros(sweep.frames.shape, bool), grid_for(path, sweep)
+    for outline in outlines:
+        indices = grid.to_index(outline)
+        frame = round(indices[:, 2].mean())
+        if np.abs(indices[:, 2] - frame).max() > 0.51 or not 0 <= frame < len(masks):
+            raise InputError(f"{path}: each outline must lie in one axial frame of the image.")
+        masks[frame] |= fill(indices[:, :2], masks.shape[1:])
+    return masks
+
+
+def grid_for(path: Path, sweep: Sweep) -> Grid:
+    """The sweep's grid, to find annotations in mm on."""
+    if sweep.grid is None:
+        raise InputError(
+            f"{path}: is in mm, but its image is not a volume with a position in space. Save the "
+            "image from the same Slicer scene as NRRD, and list that."
+        )
+    return sweep.grid

@@ -1,0 +1,157 @@
+"""Small files that are easy to misread. Each one's README gives the answer that is pinned here."""
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from cganmotion.fitting.inputs import read_boundary
+from cganmotion.settings import BasisSettings
+from data_tools.commands.flags import parse_flags
+from data_tools.errors import InputError, Problems
+from data_tools.geometry import Grid, Volume
+from data_tools.io.labels import read_targets
+from data_tools.io.tables import read_table
+from data_tools.motion.sources import PatientSimulations, SourceSettings
+from data_tools.settings import SweepGeometry
+from data_tools.sweeps import open_sweep, read_stack, read_sweep, row_geometry
+from data_tools.ultrasound.annotations import read_landmarks
+from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.conversion import convert_ultrasound
+from data_tools.volumes import read_mask, read_volume
+from landmark_net.files.inputs import list_inputs
+
+STEPPED = SweepGeometry(spacing_mm=0.5, frame_step_mm=2, patient_right_on="left")
+
+
+def millilitres(path, labels=()):
+    mask = read_mask(path, labels)
+    return mask.array.sum() * mask.grid.spacing.prod() / 1000
+
+
+def sweep_spacing(path):
+    return read_sweep(path).spacing
+
+
+def voxel(path, **given):
+    return read_stack(path, SweepGeometry(**given)).grid.spacing
+
+
+def first_landmark(table, labels=()):
+    (row,) = read_table(table, ["image"])
+    return read_landmarks(row, open_sweep(row.path("image"), row_geometry(row)), labels)[0][0]
+
+
+def mean_shifts(folder):
+    cube, problems = Grid.cube([0, 0, 0], 24, 5.0), Problems()
+    settings = SourceSettings(mesh_units="m", mesh_frame="ras", vector_frame="ras")
+    fields = dict(PatientSimulations(folder, cube, cube, settings).fields(problems))
+    problems.raise_if_any()
+    return sorted(field[..., 0].mean() for field in fields.values())
+
+
+def heights(table):
+    parts = [one.read(STEPPED) for one in list_inputs(table, STEPPED)]
+    return [part.sweep.to_mm(np.zeros(2), 0)[2] for part in parts]
+
+
+def steps(path):
+    return parse_flags([BasisSettings], [f"--flagfile={path}"])[0].steps
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "right"),
+    [
+        ("artemis_volume/volume.dcm", voxel, [0.4] * 3),
+        ("dicom_slices_order/sweep", lambda p: read_sweep(p).frames.max((1, 2)), range(10, 70, 10)),
+        ("dicom_slices_order/sweep", voxel, [0.4, 0.4, 2.5]),
+        ("enhanced_mr/mr", lambda p: read_volume(p).grid.spacing, [0.4, 0.4, 2.5]),
+        ("enhanced_us/volume.dcm", lambda p: voxel(p, device_axes="LPS"), [0.2, 0.2, 2.5]),
+        ("excel_encodings/unicode.txt", lambda p: len(read_table(p, ["image"])), 1),
+        (
+            "excel_encodings/windows.csv",
+            lambda p: read_table(p, ["image"])[0].text("note") == "côté",
+            1,
+        ),
+        ("export_submeshes", mean_shifts, [0]),
+        ("field_nrrd", mean_shifts, [2]),
+        *((f"flag_files/{name}.flags", steps, 7) for name in ("bom", "cp1252", "utf16")),
+        ("history_dropped", mean_shifts, [-3.44, 1.72]),
+        ("jpeg_lossless/frame.dcm", lambda p: read_sweep(p).frames.shape, [1, 120, 160]),
+        (
+            "markups_default_frame/targets.mrk.json",
+            lambda p: read_targets(p)[0].points,
+            [[-1, -2, 3]],
+        ),
+        ("niftysim_comment", mean_shifts, [1.72]),
+        ("niftysim_half_step", lambda p: len(mean_shifts(p)), 1),
+        ("numbered_frames_table/frames.csv", heights, [0, 2, 4]),
+        ("palette_mask/frames.csv", lambda p: first_landmark(p)[0], 80),
+        ("plus_sequence/sweep.igs.mha", lambda p: voxel(p, device_axes="LPS"), [0.2, 0.2, 2.5]),
+        ("region_overhang/frame.dcm", lambda p: read_sweep(p, 0.2).frames[0, :20].max() < 255, 1),
+        ("seg_layers/gland.seg.nrrd", millilitres, 30.5),
+        ("slicer_csv_targets/targets.csv", lambda p: read_targets(p)[0].points, [[-10, 5, 3]]),
+        ("slicer_sequence/sweep.seq.nrrd", sweep_spacing, [0.3, 0.3]),
+        ("soft_mask/gland.nii.gz", millilitres, 30.4),
+        ("soft_mask/gland_probability.nii.gz", millilitres, 30.5),
+        ("status_case/points.csv", lambda p: len(read_boundary(p, SweepGeometry())[0].points), 24),
+        (
+            "two_labels/frames.csv",
+            lambda p: np.subtract(first_landmark(p, ["all"]), first_landmark(p, ["1"]))[1].round(
+                -1
+            ),
+            40,
+        ),
+    ],
+)
+def test_it_gives_its_right_answer(outside_data, name, read, right):
+    np.testing.assert_allclose(read(outside_data / "faults" / name), right, rtol=0.01, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "cause"),
+    [
+        ("biplane/frame.dcm", lambda p: Canvas().draw(read_sweep(p), 0), "--plane"),
+        ("forms_disagree/mr.nii.gz", read_volume, "disagree"),
+        ("forms_disagree/turned.nii.gz", read_volume, "disagree"),
+        (
+            "leading_zero_patients/frames.csv",
+            lambda p: convert_ultrasound(p, "", Canvas()),
+            "spelt",
+        ),
+        ("masks_beside_frames/sweep", lambda p: read_stack(p, STEPPED), "frame1_mask.png"),
+        ("niftyreg_positions", mean_shifts, "positions"),
+        ("nrrd_no_space/mr.nrrd", read_volume, "no 3D spacing and orientation"),
+        ("step_ignored/sweep.nii.gz", lambda p: voxel(p, frame_step_mm=-2.5), "states a step"),
+        ("two_labels/frames.csv", first_landmark, "labels 1, 2"),
+        ("voxel_unit_field", mean_shifts, "voxel units"),
+    ],
+)
+def test_it_is_refused_with_its_cause(outside_data, name, read, cause):
+    with pytest.raises(InputError, match=cause):
+        read(outside_data / "faults" / name)
+
+
+def test_a_freehand_sweep_lies_on_pluss_own_reconstruction(outside_data):
+    folder = outside_data / "formats/plus"
+    given = SweepGeometry(image_to_probe=folder / "image_to_probe.txt", device_axes="LPS")
+    sweep = read_stack(folder / "NwirePhantomFreehand.igs.mha", given)
+    # Its header is read as LPS too.
+    wires = read_volume(folder / "NwirePhantomFreehandReconstructed.mha")
+    near = KDTree(Volume(wires.array >= 20, wires.grid).points_inside())
+    bright = [
+        np.argwhere(frame[62:550, 167:662] > 200)[:, ::-1] + [167.0, 62] for frame in sweep.frames
+    ]
+    points = np.concatenate([sweep.to_mm(one, frame) for frame, one in enumerate(bright)])
+    assert len(points) > 1000 and near.query(points)[0].max() <= 1
+    volume = sweep.volume()
+    assert np.median(near.query(Volume(volume.array > 200, volume.grid).points_inside())[0]) < 1
+
+
+def test_slicers_own_segmentations(outside_data):
+    plain, layered = (
+        outside_data / f"formats/slicer/Segmentation{kind}.seg.nrrd" for kind in ("", "Overlapping")
+    )
+    with pytest.raises(InputError, match="ribs = 1, cervical"):
+        read_mask(plain)
+    assert millilitres(plain, ["right lung"]) == millilitres(layered, ["Right Lung"]) > 1000
+    assert 0 < millilitres(layered, ["overlapping sphere"]) != millilitres(layered, ["ribs"])
