@@ -125,15 +125,19 @@ def as_stack(path: Path, stored: Frames, geometry: SweepGeometry) -> Sweep:
 
 
 def as_sweep(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0) -> Sweep:
-    spacing, planes = _spacing(path, stored, geometry), stored.planes
+    planes = stored.planes
     if geometry.plane:
         if geometry.plane > max(len(planes), 1):
             raise InputError(f"{path}: has no plane {geometry.plane}.")
         planes = planes[geometry.plane - 1 : geometry.plane]
     frames = stored.pixels
     if len(stored.planes) > len(planes):
+        stored = replace(stored, spacing=stored.plane_spacings[stored.planes.index(planes[0])])
         frames = np.full_like(frames, frames.min())
         frames[:, *planes[0]] = stored.pixels[:, *planes[0]]
+    if len(planes) > 1 and stored.spacing is None:
+        raise InputError(f"{path}: {SPLIT_SCREEN}")
+    spacing = _spacing(path, stored, geometry)
     # A lone picture's frame is centred as it is, like that of any other format.
     sweep = Sweep(frames, spacing, planes=planes if len(stored.planes) > 1 else ())
     if (poses := placement.poses_in_patient(path, stored, spacing, geometry, first)) is None:

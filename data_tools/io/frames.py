@@ -23,6 +23,7 @@ class Frames:
     anatomical: bool = True  # Whether the poses are in RAS, or along a device's own axes.
     uncalibrated: bool = False  # The probe was tracked, but the image's place on it is not known.
     planes: tuple[tuple[slice, slice], ...] = ()  # Rows and columns of each picture on the screen.
+    plane_spacings: tuple[np.ndarray | None, ...] = ()
     indexed: bool = False  # Whether the values name labels, and so are never shades.
 
     @classmethod

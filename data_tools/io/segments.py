@@ -74,7 +74,7 @@ def select(
             f"{path}: its labels have been blurred into each other, so one cannot be taken out. "
             "Resample or save it again with nearest-neighbour interpolation."
         )
-    return _cut(array, levels[0] / 2)
+    return _cut(array, max(levels[0], 1) / 2)
 
 
 def label_values(array: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def soft_levels(array: np.ndarray) -> list[float] | None:
         return None
     peak = float(values[-1])
     if peak < 1.3:  # Cubic interpolation overshoots.
-        return [1.0]
+        return [min(peak, 1.0)]
     inner = array > 0
     for axis in np.flatnonzero(np.array(array.shape) > 2):
         inner &= (array == np.roll(array, 1, axis)) & (array == np.roll(array, -1, axis))

@@ -51,12 +51,16 @@ def blanked(path: Path, frames: Frames, header: Dataset, spacing_mm: np.ndarray 
     if not planes:
         raise InputError(f"{path}: its tissue region lies outside the image, so text may remain.")
     np.copyto(frames.pixels, frames.pixels.min(), where=~tissue)
-    spacing = frames.spacing
-    if stated[0] is not None:
-        agree = all(one is not None and np.allclose(one, stated[0], rtol=1e-3) for one in stated)
-        spacing = stated[0] if agree and not stale else None
-    in_order = sorted(planes, key=lambda plane: plane[0].start + plane[1].start)
-    return replace(frames, spacing=spacing, planes=tuple(in_order))
+    order = np.argsort([rows.start + columns.start for rows, columns in planes])
+    own = [frames.spacing if one is None else None if stale else one for one in stated]
+    known = [one for one in own if one is not None]
+    agree = len(known) == len(own) and np.allclose(known, known[0], rtol=1e-3)
+    return replace(
+        frames,
+        spacing=own[0] if agree else None,
+        planes=tuple(planes[index] for index in order),
+        plane_spacings=tuple(own[index] for index in order),
+    )
 
 
 def _box(region: Dataset) -> list[list[int]]:

@@ -45,7 +45,8 @@ def read_sweep_mask(
 def _on_frames(path: Path, mask: Volume, sweep: Sweep) -> np.ndarray:
     if not sweep.is_placed:
         # ITK and Slicer give such an image LPS axes. Other programs flip its rows or columns.
-        if (axes := "".join(aff2axcodes(mask.grid.affine)))[:2] != "LP":
+        axes = "".join(aff2axcodes(mask.grid.affine))
+        if axes != "LPS" and (axes != "LPI" or mask.grid.shape[2] > 1):
             raise InputError(
                 f"{path}: has {axes} axes, but its image has no position in space, so whether its "
                 "rows and columns are flipped is unknown. Save the image from the program that "

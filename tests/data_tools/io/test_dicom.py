@@ -108,12 +108,16 @@ def test_a_frame_whose_tissue_cannot_be_located_is_refused(tmp_path, values):
 
 
 def test_a_split_screen_needs_its_plane_named_and_a_colour_box_is_no_plane(tmp_path):
-    regions = [region(40, 10, 79, 59), region(0, 10, 39, 59), region(45, 20, 60, 40, kind=2)]
+    regions = [
+        region(40, 10, 79, 59, mm=0.3),
+        region(0, 10, 39, 59),
+        region(45, 20, 60, 40, kind=2),
+    ]
     path = write_dicom(tmp_path / "a", SCREEN, SequenceOfUltrasoundRegions=regions)
     with pytest.raises(InputError, match="--plane"):
         Canvas(size=32).draw(read_sweep(path), 0)
     sweep = open_sweep(path, SweepGeometry(plane=2))
-    assert sweep.centre.tolist() == [59.5, 34.5]
+    assert sweep.centre.tolist() == [59.5, 34.5] and sweep.spacing == pytest.approx([0.3, 0.3])
     assert not sweep.frames[..., :40].any() and sweep.frames[0, 10:, 40:].all()
     with pytest.raises(InputError, match="no plane 3"):
         open_sweep(path, SweepGeometry(plane=3))
