@@ -113,7 +113,7 @@ def axis_directions(letters: str, flag: str) -> np.ndarray:
         if letter in "RASLPI":
             directions["RASLPI".index(letter) % 3, stored] = 1 if letter in "RAS" else -1
     if not np.linalg.det(directions):
-        raise InputError(f"{flag}={letters}: needs one letter each of R or L, A or P, and S or I.")
+        raise InputError(f"{flag}={letters}: needs one each of R or L, A or P, and S or I.")
     return directions
 
 

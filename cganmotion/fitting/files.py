@@ -70,11 +70,12 @@ def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
     motion = _motion(model, mr, smooth_gland(gland, settings.gland), settings)
     targets, regions = read_targets(settings.targets)
     _check_targets(settings.targets, targets, motion)
+    frames = read_stack(settings.sweep, settings) if settings.sweep else None
     boundary, synthetic = read_boundary(
-        settings.points, settings, settings.ultrasound_labels or labels
+        settings.points, settings, settings.ultrasound_labels or labels, frames
     )
     synthetic |= bool(model and model.run.synthetic)
-    sweep = read_stack(settings.sweep, settings).volume() if settings.sweep else None
+    sweep = frames.volume() if frames else None
     if (
         sweep
         and len(boundary.uncut_points)

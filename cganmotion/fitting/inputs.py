@@ -18,7 +18,7 @@ from data_tools.io.segments import select
 from data_tools.io.tables import Row, read_table
 from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_markups
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import as_stack
+from data_tools.sweeps import Sweep, as_stack
 from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES
 from data_tools.volumes import read_mask
 
@@ -26,11 +26,11 @@ _DETECTION_COLUMNS = ("image", "frame")
 
 
 def read_boundary(
-    path: Path, geometry: SweepGeometry, labels: Sequence[str] = ()
+    path: Path, geometry: SweepGeometry, labels: Sequence[str] = (), sweep: Sweep | None = None
 ) -> tuple[Boundary, bool]:
     """The boundary, and whether a model of phantoms found it."""
     if is_mask(path):
-        return _mask_boundary(path, geometry, labels), False
+        return _mask_boundary(path, geometry, labels, sweep), False
     if has_suffix(path, MARKUPS_SUFFIXES) or not (
         read_table(path, _DETECTION_COLUMNS, *POINT_TABLES)[0].has(*_DETECTION_COLUMNS)
     ):
@@ -45,18 +45,28 @@ def is_mask(path: Path) -> bool:
     return path.is_dir() or is_sweep(path)
 
 
-def _mask_boundary(path: Path, geometry: SweepGeometry, labels: Sequence[str]) -> Boundary:
+def _mask_boundary(
+    path: Path, geometry: SweepGeometry, labels: Sequence[str], sweep: Sweep | None
+) -> Boundary:
+    # A calibration is the sweep's alone.
+    own = replace(geometry, image_to_probe=None) if sweep else geometry
     if read_segments(path) is not None:
         mask = read_mask(path, labels)
-        as_stack(
-            path, Frames.of_volume(mask.array, mask.grid.affine), geometry
-        )  # Checks the flags.
-        return Boundary.from_mask(mask, path)
-    stored = read_frames(path, geometry, as_labels=True)
-    masks = select(path, stored.pixels, labels, indexed=stored.indexed)
-    if not masks.any():
+        stored = Frames.of_volume(mask.array, mask.grid.affine)
+    else:
+        stored = read_frames(path, own, as_labels=True)
+        stored = replace(stored, pixels=select(path, stored.pixels, labels, indexed=stored.indexed))
+    if not stored.pixels.any():
         raise InputError(f"{path}: the mask is empty.")
-    sweep = as_stack(path, replace(stored, pixels=masks), geometry)
+    if sweep is None or (stored.poses is not None and stored.anatomical):
+        sweep = as_stack(path, stored, own)
+    elif stored.pixels.shape == sweep.frames.shape:
+        sweep = replace(sweep, frames=stored.pixels)
+    else:
+        raise InputError(
+            f"{path}: has shape {stored.pixels.shape}, but --sweep {sweep.frames.shape}. A mask "
+            "with no position of its own is needed for every frame, even an empty one."
+        )
     if sweep.grid:
         return Boundary.from_mask(sweep.volume(), path)
     # The frames of a fan have no common grid. An outline that meets a frame's edge stays open.

@@ -55,11 +55,12 @@ def read_header(path: Path) -> Dataset:
 
 
 def is_placed_series(folder: Path) -> bool:
-    """Whether the folder's DICOM images are single slices of one series, with positions."""
+    """Whether the folder's DICOM images are single slices of one series, each in its own place."""
     with reading_dicom(folder):
         headers = _scans(folder).values()
-        single = all("ImagePositionPatient" in one and _count(one) == 1 for one in headers)
-        return single and len({one.get("SeriesInstanceUID") for one in headers}) == 1
+        places = {str(one.get("ImagePositionPatient")) for one in headers if _count(one) == 1}
+        series = {one.get("SeriesInstanceUID") for one in headers}
+        return len(series) == 1 and len(places - {"None"}) == len(headers)
 
 
 def read_dicom(path: Path, spacing_mm: np.ndarray | None = None) -> Frames:

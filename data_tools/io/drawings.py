@@ -22,9 +22,7 @@ class _Shape:
     kind: str
     frame: int
     size: tuple[int, int]  # The rows and columns of the image that it was drawn on.
-    numbers: (
-        np.ndarray
-    )  # A polygon's x and y in turn, or a mask's left, top, width and run lengths.
+    numbers: np.ndarray  # A polygon's points, or a mask's left, top, width and run lengths.
 
 
 def read_drawing(
@@ -41,6 +39,8 @@ def read_drawing(
                 raise InputError(
                     f"{path}: was drawn on an image of another size than {image.name}."
                 )
+            if not np.isfinite(one.numbers).all():
+                raise InputError(f"{path}: a point of {one.label} is not a finite number.")
             if one.kind == "polygon":
                 masks[one.frame] |= fill(one.numbers.reshape(-1, 2) - 0.5, one.size)
             elif one.kind == "brush":
@@ -58,9 +58,15 @@ def _labelme(path: Path) -> list[_Shape]:
     content = read_json(path)
     if "shapes" not in content:
         raise InputError(f"{path}: has neither labelme's shapes nor Slicer's closed curves.")
-    size = content["imageHeight"], content["imageWidth"]
+    size = int(content["imageHeight"]), int(content["imageWidth"])
     return [
-        _Shape(one["label"], one.get("shape_type") or "polygon", 0, size, np.ravel(one["points"]))
+        _Shape(
+            one["label"],
+            one.get("shape_type") or "polygon",
+            0,
+            size,
+            np.array(one["points"], float),
+        )
         for one in content["shapes"]
     ]
 

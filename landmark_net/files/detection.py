@@ -48,6 +48,7 @@ def detect_all(
         check_apart(written, source, *(one.path for one in inputs if one.row))
     wanted = settings.markups or settings.masks or settings.overlays
     problems, rows = Problems(), []
+    places: dict[tuple[str, int], str] = {}
     with (
         output_file(output, _holds_detections),
         atomic_folder(extras, _KIND) if wanted else no_folder(extras, _KIND) as folder,
@@ -55,6 +56,11 @@ def detect_all(
         for index, one in enumerate(tqdm(inputs, "Detecting", unit="image")):
             with problems.gather(f"{one.row.place}: " if one.row else ""):
                 part = one.read(settings)
+                other = places.setdefault((part.whole, part.first), one.name)
+                if part.whole and settings.placing_flags and other != one.name:
+                    raise InputError(
+                        f"has the frame of {other}. Name each sweep in a column `sweep`."
+                    )
                 found = {frame: _detect(detector, part.sweep, frame) for frame in part.frames}
                 rows += [
                     {"image": one.name, "frame": part.first + frame}

@@ -35,11 +35,11 @@ class Input:
         geometry = row_geometry(row, geometry) if row else geometry
         stored, first = read_frames(self.path, geometry), 0
         lone = row is not None and len(stored.pixels) == 1
-        if row and lone:
-            if row.text("frame").isdecimal():
-                first = row.index("frame")
-            elif geometry.placing_flags and stored.poses is None:
+        placed_by_flags = geometry.placing_flags and stored.poses is None
+        if row and lone and (placed_by_flags or row.text("frame").isdecimal()):
+            if not row.text("frame"):
                 raise InputError("needs its place in its sweep in the column `frame`, from 0.")
+            first = row.index("frame")
         sweep = as_sweep(self.path, stored, geometry, first)
         if len(sweep.planes) > 1:
             raise InputError(f"{self.path}: {SPLIT_SCREEN}")

@@ -207,7 +207,7 @@ def test_an_image_given_as_the_mask_is_refused(options, capsys):
     assert str(options["points"]) in refusal(main, capsys, **options)
 
 
-def test_the_masks_of_a_fan_carry_the_targets_and_the_mr(options, tmp_path):
+def test_the_masks_of_a_fan_carry_the_targets_and_the_mr(options, tmp_path, capsys):
     # The probe's axis runs to the head, 30 mm behind the gland, along the bottom of each frame.
     y, x = np.indices((70, 80)) * 0.8
     radius, handle = 0.8 * 69 - y, SHIFT + [0, -30, -32]
@@ -223,3 +223,6 @@ def test_the_masks_of_a_fan_carry_the_targets_and_the_mr(options, tmp_path):
     np.testing.assert_allclose(found, TRUTH - handle, atol=0.8)
     moved = read_volume(options["output"] / "mr_in_ultrasound.nii.gz")
     assert moved.at(found[0]) > 0.8 * moved.array.max()
+    np.testing.assert_allclose(moved_targets(options | {"sweep": ""}), found)
+    shutil.copytree(tmp_path / "fan", tmp_path / "some", ignore=shutil.ignore_patterns("0.png"))
+    assert "every frame" in refusal(main, capsys, **options | {"points": tmp_path / "some"})

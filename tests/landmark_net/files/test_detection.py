@@ -117,8 +117,10 @@ def test_numbered_rows_are_one_sweep_with_each_frame_in_its_place(detector, tmp_
     rows = detect_all(detector, table, tmp_path / "p.csv", settings)
     assert [(row["frame"], row["s1_mm"]) for row in rows] == [(7, 14), (0, 0), (1, 2)]
     assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 18
-    with pytest.raises(InputError, match="column `frame`"):
-        detect_all(detector, write_table(table, [{"image": "0.png"}]), tmp_path / "p.csv", settings)
+    for frame, asked in (("", "column `frame`"), ("3.0", "column `sweep`")):
+        write_table(table, [{"image": f"{n}.png", "frame": frame} for n in (0, 1)])
+        with pytest.raises(InputError, match=asked):
+            detect_all(detector, table, tmp_path / "p.csv", settings)
 
 
 def test_tracked_frames_are_turned_upright_and_give_points_in_space(detector, tmp_path):
