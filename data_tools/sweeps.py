@@ -105,12 +105,9 @@ def read_sweep(path: Path | str, spacing_mm: ArrayLike | None = None) -> Sweep:
     return open_sweep(path, SweepGeometry(spacing_mm=given))
 
 
-def open_sweep(path: Path | str, geometry: SweepGeometry, first: int = 0) -> Sweep:
-    """A file, or a folder of its frames, placed in space if it or `geometry` says how.
-
-    `first` is the number of its first frame in a longer sweep.
-    """
-    return as_sweep(Path(path), read_frames(Path(path), geometry), geometry, first)
+def open_sweep(path: Path | str, geometry: SweepGeometry) -> Sweep:
+    """A file, or a folder of its frames, placed in space if it or `geometry` says how."""
+    return as_sweep(Path(path), read_frames(Path(path), geometry), geometry)
 
 
 def read_stack(path: Path | str, geometry: SweepGeometry) -> Sweep:
@@ -125,6 +122,7 @@ def as_stack(path: Path, stored: Frames, geometry: SweepGeometry) -> Sweep:
 
 
 def as_sweep(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0) -> Sweep:
+    """`first` is the number of the first of these frames in a longer sweep."""
     planes = stored.planes
     if geometry.plane:
         if geometry.plane > max(len(planes), 1):

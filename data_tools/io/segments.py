@@ -69,7 +69,8 @@ def select(
     if array.min() < -0.3 * array.max():
         raise InputError(f"{path}: has large negative values, so it is no mask. Threshold it.")
     names = [[_name(int(level))] for level in levels]
-    if len(levels) > 1 and len(choose(path, names, labels, organ)) < len(levels):
+    labelled = len(levels) > 1 or 1 < levels[0] < _LEAST_SOFT_PEAK
+    if labelled and len(choose(path, names, labels, organ)) < len(levels):
         raise InputError(
             f"{path}: its labels have been blurred into each other, so one cannot be taken out. "
             "Resample or save it again with nearest-neighbour interpolation."
