@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint demo bench bench-scale
+.PHONY: install test lint demo bench bench-live bench-scale
 
 install: .venv/installed
 
 .venv/installed: setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,dask]'
+	$(BIN)/pip install --quiet --editable '.[dev,dask,live]'
 	touch $@
 
 test: install
@@ -23,6 +23,9 @@ demo: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+bench-live: install
+	$(BIN)/python -m benchmarks.live
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scale

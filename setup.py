@@ -59,6 +59,7 @@ setup(
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
         "dask": ["distributed>=2026.11"],
+        "live": ["pyigtl>=0.3.4"],
         "dev": ["hypothesis>=6.179", "mypy>=2.5,<2.6", "pytest>=9.2", "ruff>=0.17.8,<0.18"],
     },
 )

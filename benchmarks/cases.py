@@ -25,7 +25,7 @@ from data_tools.sweeps import Sweep
 from data_tools.training.layers import in_stock_layers
 from data_tools.training.trainer import Trainer
 from landmark_net.gan import LandmarkGan
-from landmark_net.inference import probabilities
+from landmark_net.maps import probabilities
 
 Result = dict[str, Any]
 OURS, STOCK = "ours", "stock"

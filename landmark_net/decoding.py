@@ -4,14 +4,16 @@ import numpy as np
 
 from data_tools.ultrasound.contours import LANDMARKS
 
+CLASSES = LANDMARKS + 1
+
 
 def find_peaks(probabilities: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
     """Points (6, 2) as (x, y), and each one's peak probability, from maps (rows, columns, 7+).
 
     Section 2.1 takes the maxima. A Gaussian fitted round each places it between the pixels.
     """
-    rows, columns, channels = probabilities.shape
-    peaks = probabilities.reshape(-1, channels).argmax(axis=0)[:LANDMARKS]
+    rows, columns, _ = probabilities.shape
+    peaks = np.moveaxis(probabilities, -1, 0)[:LANDMARKS].reshape(LANDMARKS, -1).argmax(axis=1)
     y, x = np.divmod(peaks, columns)
     classes, reach = np.arange(LANDMARKS), max(1, round(sigma))
     dy, dx = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)

@@ -1,6 +1,5 @@
 """Table 1 for one or several runs on the same held-out frames."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,20 +8,17 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from data_tools.errors import InputError
 from data_tools.identity import Seen
 from data_tools.io.files import atomic_folder, write_json
 from data_tools.io.synthetic import NOTICE
 from data_tools.reporting.figures import save_figure
 from data_tools.reporting.tables import markdown_table, write_csv
-from data_tools.ultrasound.contours import LANDMARKS
+from data_tools.ultrasound.contours import LANDMARKS, closed_spline
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net import metrics
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import VARIANTS
-
-log = logging.getLogger(__name__)
 
 _OVERLAYS = 12
 
@@ -33,15 +29,22 @@ class Column:
     errors: np.ndarray  # (frames, 6) in mm
     dice: np.ndarray
     contour_mm: np.ndarray
+    volume_dice: float | None  # With the masks that the landmarks came from, over all frames.
 
     @classmethod
     def of(cls, predicted: np.ndarray, frames: Sequence[Frame], spacing_mm: float) -> "Column":
         pairs = spacing_mm * np.stack([predicted, [frame.points for frame in frames]], axis=1)
+        overlaps = [
+            metrics.overlap(closed_spline(points, 72), frame.outline)
+            for points, frame in zip(predicted, frames, strict=True)
+            if frame.outline is not None
+        ]
         return cls(
             predicted,
             np.linalg.norm(pairs[:, 0] - pairs[:, 1], axis=-1),
             np.array([metrics.dice(*pair) for pair in pairs]),
             np.array([metrics.contour_distance(*pair) for pair in pairs]),
+            float(np.divide(*np.sum(overlaps, axis=0))) if len(overlaps) == len(frames) else None,
         )
 
     def summary(self) -> dict[str, Any]:
@@ -50,41 +53,7 @@ class Column:
             "dice": float(self.dice.mean()),
             "dice_sd": float(self.dice.std()),
             "contour_p95_mm": float(self.contour_mm.mean()),
-        }
-
-
-def held_out(
-    detectors: Sequence[LandmarkDetector], records: UltrasoundRecords, part: str = "test"
-) -> list[Frame]:
-    """The first run's `part`; or, of other records, every patient that it has not seen."""
-    first = detectors[0].run
-    if part == "test":
-        seen = first.seen
-        patients = [patient for patient in records.patients if not seen.has_name(patient)]
-    else:
-        patients = [patient for patient in first.split[part] if patient in records.patients]
-    copies = set()
-    for run in (detector.run for detector in detectors):
-        run.require_canvas(records)
-        seen = run.seen if part == "test" else Seen(tuple(run.split["train"]))
-        if overlap := sorted(filter(seen.has_name, patients)):
-            raise InputError(
-                f"{run.folder}: has seen {overlap[0]}, whom {first.folder} holds out. "
-                "Runs in one table must share a split."
-            )
-        copies |= {
-            frame.patient
-            for frame in records.frames(patients)
-            if seen.has_image(frame.pixel_hash, records.pixels(frame))
-        }
-    if copies:
-        log.warning(
-            "Left out %s, who have copies of frames seen in training.", ", ".join(sorted(copies))
-        )
-    frames = records.frames(patient for patient in patients if patient not in copies)
-    if not frames:
-        raise InputError(f"{records.folder}: has no frames that {first.folder} has not seen.")
-    return frames
+        } | ({} if self.volume_dice is None else {"volume_dice": self.volume_dice})
 
 
 def evaluate(
@@ -99,6 +68,8 @@ def evaluate(
     with atomic_folder(Path(output), replaces="landmark evaluation") as partial:
         mean_shape = np.tile(detectors[0].run.mean_shape, (len(frames), 1, 1))
         columns = {"Mean shape": Column.of(mean_shape, frames, spacing)}
+        if (between := _interpolated(detectors[0].run.seen, records, frames)) is not None:
+            columns["Interpolation"] = Column.of(between, frames, spacing)
         for label, detector in named.items():
             each = (detector.maps(records.pixels(frame)) for frame in tqdm(frames, label))
             predicted = np.array([detector.peaks(maps)[0] for maps in each])
@@ -107,18 +78,48 @@ def evaluate(
         if len(noise := metrics.annotation_noise(frames, spacing)):
             summaries = {"Noise": metrics.summarise_errors(noise), **summaries}
         patients = sorted({frame.patient for frame in frames})
+        cropped = sum(not records.canvas.contains(frame.points).all() for frame in frames)
+        held_out = not any(map(Seen(tuple(detectors[0].run.split["train"])).has_name, patients))
         content = {"synthetic": synthetic, "frames": len(frames), "patients": patients}
+        content |= {"held_out": held_out, "cropped_frames": cropped}
         write_json(partial / "metrics.json", {**content, "models": summaries})
         write_csv(partial / "frames.csv", _rows(columns, frames, synthetic))
         overlays = _worst_first(named, columns, records, frames)
         figure = overlay_figure(
-            overlays, len(named) if len(named) > 1 else 4, NOTICE if synthetic else ""
+            overlays,
+            len(named) if len(named) > 1 else 4,
+            records.canvas,
+            NOTICE if synthetic else "",
         )
         save_figure(figure, partial / "overlays.png")
-        text = f"Errors in mm on {len(frames)} frames of {len(patients)} held-out patients.\n\n"
+        text = f"{_caption(len(frames), len(patients), held_out, cropped)}\n\n"
         text += _table(summaries) + (f"\n\n{NOTICE}" if synthetic else "")
         (partial / "table.md").write_text(text + "\n", encoding="utf-8")
     return text
+
+
+def _interpolated(
+    seen: Seen, records: UltrasoundRecords, frames: Sequence[Frame]
+) -> np.ndarray | None:
+    """Straight lines between each sweep's annotated frames; None if a sweep has none here."""
+    annotated: dict[tuple[str, str | None], list[Frame]] = {}
+    for frame in sorted(records.frames({one.patient for one in frames}), key=lambda f: f.frame):
+        if frame.sweep is not None and frame.pixel_hash in seen.hashes:
+            annotated.setdefault((frame.patient, frame.sweep), []).append(frame)
+    points = []
+    for frame in frames:
+        if not (known := annotated.get((frame.patient, frame.sweep))):
+            return None
+        numbers, values = [one.frame for one in known], np.array([f.points.ravel() for f in known])
+        points.append([np.interp(frame.frame, numbers, column) for column in values.T])
+    return np.reshape(points, (-1, LANDMARKS, 2))
+
+
+def _caption(frames: int, patients: int, held_out: bool, cropped: int) -> str:
+    who = "one patient" if patients == 1 else f"{patients} patients"
+    who += ", held out." if held_out else " whose other frames were trained on: NOT held out."
+    losses = f" {cropped} lose a landmark to cropping, and count like the rest." if cropped else ""
+    return f"Errors in mm on {frames} frames of {who}{losses}"
 
 
 def _by_label(detectors: Sequence[LandmarkDetector]) -> dict[str, LandmarkDetector]:
@@ -156,7 +157,7 @@ def _worst_first(
                 f"{column.errors[index].mean():.1f} mm, Dice {column.dice[index]:.3f}"
             )
             maps = detector.maps(pixels)
-            overlays.append(Overlay(title, pixels, frame.points, column.predicted[index], maps))
+            overlays.append(Overlay(title, pixels, frame, column.predicted[index], maps))
     return overlays
 
 
@@ -176,8 +177,9 @@ def _table(summaries: dict[str, dict[str, Any]]) -> str:
         *(row(f"Landmark {i + 1}, 80th percentile", p80, i) for i in range(LANDMARKS)),
         row("Overall, 80th percentile", p80),
         row("Dice ± SD", "{dice:.3f} ± {dice_sd:.3f}", needs="dice"),
+        row("Volume Dice with the masks", "{volume_dice:.3f}", needs="volume_dice"),
         row("Contour distance, 95th percentile", "{contour_p95_mm:.2f}", needs="dice"),
         row("Within 2 mm", "{within_2_mm:.1%}"),
         row("Within 4 mm", "{within_4_mm:.1%}"),
     ]
-    return markdown_table(["Metric", *summaries], rows)
+    return markdown_table(["Metric", *summaries], [one for one in rows if set(one[1:]) != {"-"}])

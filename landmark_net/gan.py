@@ -18,8 +18,10 @@ from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net import losses
 from landmark_net.dataset import landmark_dataset
-from landmark_net.inference import Detection, FrameDetector, probabilities
-from landmark_net.networks import CLASSES, build_detector, build_discriminator
+from landmark_net.decoding import CLASSES
+from landmark_net.inference import Detection, FrameDetector
+from landmark_net.maps import keras_maps, probabilities
+from landmark_net.networks import build_detector, build_discriminator
 from landmark_net.runs import split_of
 from landmark_net.settings import LandmarkSettings
 from landmark_net.targets import contour_targets, landmark_targets
@@ -48,7 +50,9 @@ class LandmarkGan(Trainer):
             self.discriminator = discriminator
             if settings.variant == "adversarial" and discriminator is None:
                 self.discriminator = seeded(build_discriminator(settings, canvas.size), rng)
-        self.frame_detector = FrameDetector(self.detector, canvas, settings.sigma_mm)
+        self.frame_detector = FrameDetector(
+            keras_maps(self.detector, canvas.size), canvas, settings.sigma_mm
+        )
 
     @property
     def networks(self) -> dict[str, keras.Model]:
@@ -109,6 +113,7 @@ class LandmarkGan(Trainer):
             settings.sigma_mm / self.canvas.spacing_mm,
             settings.variant != "baseline",
         )
+        scale = 1 if settings.loss_per == "pixel" else losses.per_landmark(size, sigma)
         classes = landmark_targets(batch["points"], size, sigma)
         contour = contour_targets(batch["outline"], size, sigma) if multitask else None
         with tf.GradientTape() as tape:
@@ -120,9 +125,9 @@ class LandmarkGan(Trainer):
                     ops.moveaxis(parts[0], 1, -1),
                     ops.reshape(parts[1], (-1, size, size, 1)),
                 )
-            logs = {"loss/landmarks": (loss := self.landmark_loss(classes, logits))}
+            logs = {"loss/landmarks": (loss := scale * self.landmark_loss(classes, logits))}
             if multitask:
-                logs["loss/contour"] = self.contour_loss(contour, contour_logits)
+                logs["loss/contour"] = scale * self.contour_loss(contour, contour_logits)
                 loss += settings.contour_weight * logs["loss/contour"]
             if self.discriminator:
                 predicted = ops.sigmoid(contour_logits)

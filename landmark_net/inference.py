@@ -1,67 +1,42 @@
-"""A trained detector, from a frame's pixels to six points."""
+"""A trained detector, from a frame's pixels to six points. On a CPU it needs no TensorFlow."""
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import keras
 import numpy as np
-import tensorflow as tf
-from keras import ops
 
 from data_tools.errors import InputError
 from data_tools.sweeps import Sweep
-from data_tools.training import Tensor
-from data_tools.training.checkpoints import load_weights, read_notes
-from data_tools.training.export import export, onnx_runner, to_onnx
-from data_tools.training.layers import folded, in_stock_layers
+from data_tools.training.checkpoints import load_weights, read_notes, weights_file
+from data_tools.training.frozen import frozen_copy
+from data_tools.training.runs import RUN_FILE
+from data_tools.training.startup import has_gpu, import_tensorflow_quietly
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import BLANK, FOUND, NO_GLAND, is_clockwise
 from landmark_net.decoding import find_peaks
-from landmark_net.networks import CLASSES, build_detector
+from landmark_net.detections import LEAST_MEDIAN_SHARE, Detection
 from landmark_net.runs import NETWORK, LandmarkRun
+from landmark_net.whole_sweeps import as_one_gland
 
-# A frame's median peak must reach this share of the typical peak in validation.
-_LEAST_SHARE = 0.4
+if TYPE_CHECKING:
+    import keras
 
-
-def probabilities(logits: Tensor) -> Tensor:
-    """Seven classes, then any contour."""
-    parts = [ops.softmax(logits[..., :CLASSES])]
-    if logits.shape[-1] > CLASSES:
-        parts.append(ops.sigmoid(logits[..., CLASSES:]))
-    return ops.concatenate(parts, axis=-1)
-
-
-def maps_function(network: keras.Model, size: int) -> Any:
-    """From `image` (batch, size, size, 1) in [0, 1] to `maps`."""
-    signature = [tf.TensorSpec((None, size, size, 1), name="image")]
-    return tf.function(
-        lambda image: {"maps": probabilities(network(image))}, signature, autograph=False
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Detection:
-    points: np.ndarray  # (6, 2) in the frame's own pixels; NaN if it is blank
-    confidence: np.ndarray  # (6,) from 0 to 1; 0 unless a gland was found
-    status: str
+# From images (batch, size, size, 1) to maps (batch, 7 or 8, size, size).
+Maps = Callable[[np.ndarray], np.ndarray]
 
 
 class FrameDetector:
-    """Detects with a network's current weights."""
-
     def __init__(
-        self, network: keras.Model, canvas: Canvas, sigma_mm: float, typical_peak: float = 0.5
+        self, maps: Maps, canvas: Canvas, sigma_mm: float, typical_peak: float = 0.5
     ) -> None:
-        self.canvas, self.sigma_mm, self.typical_peak = canvas, sigma_mm, typical_peak
-        self._use(network)
+        self._maps, self.canvas = maps, canvas
+        self.sigma_mm, self.typical_peak = sigma_mm, typical_peak
 
     def batch_maps(self, pixels: np.ndarray) -> np.ndarray:
         """(batch, size, size, 7 or 8) for uint8 canvases."""
-        return self._function(pixels[..., None] / np.float32(255))["maps"].numpy()
+        return np.moveaxis(self._maps(pixels[..., None] / np.float32(255)), 1, -1)
 
     def maps(self, pixels: np.ndarray) -> np.ndarray:
         return self.batch_maps(pixels[None])[0]
@@ -70,16 +45,21 @@ class FrameDetector:
         return find_peaks(maps, self.sigma_mm / self.canvas.spacing_mm)
 
     def detect(self, sweep: Sweep, frame: int = 0) -> Detection:
+        """From that frame alone, as in the paper."""
         pixels = self.canvas.draw(sweep, frame)
         if not pixels.any():
-            return Detection(np.full((6, 2), np.nan), np.zeros(6), BLANK)
+            return Detection.blank()
         points, peaks = self.peaks(self.maps(pixels))
-        found = np.median(peaks) >= _LEAST_SHARE * self.typical_peak and is_clockwise(points)
         in_frame = self.canvas.to_pixels(sweep, points)
-        return Detection(in_frame, peaks.astype(float) * found, FOUND if found else NO_GLAND)
+        # A landmark beyond an edge leaves a false peak just inside it.
+        in_view = self.canvas.contains(points, margin_mm=self.sigma_mm)
+        in_view &= ((in_frame >= 0) & (in_frame <= np.array(sweep.frames.shape[:0:-1]) - 1)).all(1)
+        return Detection.of(in_frame, points, peaks.astype(float), self.typical_peak, in_view)
 
-    def _use(self, network: keras.Model) -> None:
-        self._network, self._function = network, maps_function(network, self.canvas.size)
+    def detect_sweep(self, sweep: Sweep) -> list[Detection]:
+        """Every frame, with gross errors mended and the gland's ends found from its neighbours."""
+        frames = [(sweep, frame) for frame in range(len(sweep.frames))]
+        return as_one_gland(frames, [self.detect(*one) for one in frames])
 
 
 class LandmarkDetector(FrameDetector):
@@ -88,39 +68,64 @@ class LandmarkDetector(FrameDetector):
     def __init__(self, path: Path | str) -> None:
         self.run = run = LandmarkRun.open(path)
         run.announce()
-        weights = run.trained_model(NETWORK, run.settings.steps)
-        if not (typical_peak := read_notes(weights).get("typical_peak")):
+        self._weights = run.trained_model(NETWORK, run.settings.steps)
+        if not (typical_peak := read_notes(self._weights).get("typical_peak")):
             raise InputError(
                 f"{run.folder}: has not reached its first validation. Resume training."
             )
-        network = build_detector(run.settings, run.canvas.size)
-        load_weights(network, weights)
-        super().__init__(network, run.canvas, run.settings.sigma_mm, typical_peak)
-        self._frozen = not tf.config.list_logical_devices("GPU")
+        self.canvas = run.canvas
+        maps = self._in_tensorflow(self._network) if has_gpu() else self._in_onnx_runtime()
+        super().__init__(maps, run.canvas, run.settings.sigma_mm, typical_peak)
 
     @functools.cached_property
-    def network(self) -> keras.Model:
+    def network(self) -> "keras.Model":
         """In stock Keras layers, from images to logits. Detection follows any change to it."""
-        self._use(in_stock_layers(self._network))
-        self._frozen = False
+        trained = self._network
+        from data_tools.training.layers import in_stock_layers
+
+        self._network = in_stock_layers(trained)
+        self._maps = self._in_tensorflow(self._network)
         return self._network
 
-    def batch_maps(self, pixels: np.ndarray) -> np.ndarray:
-        # On a CPU, a frozen copy in ONNX Runtime is quicker, while nobody can change the weights.
-        if self._frozen:
-            return self._onnx(pixels[..., None] / np.float32(255))
-        return super().batch_maps(pixels)
-
     def export(self, folder: Path | str) -> None:
+        trained = self._network
+        from data_tools.training.export import export
+        from data_tools.training.layers import folded
+        from landmark_net.maps import maps_function
+
         description = {
             **asdict(self.canvas),
             "sigma_mm": self.sigma_mm,
-            "least_median_peak": _LEAST_SHARE * self.typical_peak,
+            "least_median_peak": LEAST_MEDIAN_SHARE * self.typical_peak,
             "synthetic": self.run.synthetic,
         }
-        network, _ = folded(self._network)
+        network, _ = folded(trained)
         export(maps_function(network, self.canvas.size), network.weights, Path(folder), description)
 
     @functools.cached_property
-    def _onnx(self) -> Callable[[np.ndarray], np.ndarray]:
-        return onnx_runner(to_onnx(maps_function(folded(self._network)[0], self.canvas.size)))
+    def _network(self) -> "keras.Model":
+        import_tensorflow_quietly()
+        from landmark_net.networks import build_detector
+
+        network = build_detector(self.run.settings, self.canvas.size)
+        load_weights(network, self._weights)
+        return network
+
+    def _in_tensorflow(self, network: "keras.Model") -> Maps:
+        from landmark_net.maps import keras_maps
+
+        return keras_maps(network, self.canvas.size)
+
+    def _in_onnx_runtime(self) -> Maps:
+        def convert() -> bytes:
+            trained = self._network
+            from data_tools.training.export import to_onnx
+            from data_tools.training.layers import folded
+            from landmark_net.maps import maps_function
+
+            return to_onnx(maps_function(folded(trained)[0], self.canvas.size, axis=1))
+
+        code = sorted(Path(__file__).parent.glob("*.py"))
+        sources = [self.run.folder / RUN_FILE, weights_file(self._weights), *code]
+        run = frozen_copy("detector", sources, convert)
+        return lambda images: run(images)[0]

@@ -1,8 +1,20 @@
 """Eq. 1 to 4 as functions of logits. Eq. 1 and 2 are means over the pixels."""
 
+import math
+
 from keras import ops
 
 from data_tools.training import Tensor
+from data_tools.ultrasound.contours import LANDMARKS
+
+
+def per_landmark(size: int, sigma: float) -> float:
+    """Turns a mean over the pixels into their sum over the area of the six Gaussians.
+
+    Nearly every pixel is plain background, so a mean is tiny, and Eq. 4 drowns it at the paper's
+    lambda 2. This sum depends on neither the resolution nor the padding.
+    """
+    return size**2 / (LANDMARKS * 2 * math.pi * sigma**2)
 
 
 def landmark_loss(targets: Tensor, logits: Tensor) -> Tensor:

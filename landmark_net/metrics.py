@@ -12,14 +12,18 @@ from data_tools.ultrasound.records import Frame
 _RASTER = 300
 
 
+def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Twice the area that two outlines share, and the sum of their areas. Dice is the ratio."""
+    outlines = [one - np.vstack([first, second]).min(axis=0) for one in (first, second)]
+    # The raster is fitted to them, whatever the records' spacing.
+    pixel = max(np.vstack(outlines).max(), 1e-9) / _RASTER
+    one, other = (fill(outline / pixel, (_RASTER + 1,) * 2) for outline in outlines)
+    return pixel**2 * np.array([2 * (one & other).sum(), max(one.sum() + other.sum(), 1)])
+
+
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the two spline masks, on a raster fitted to them, whatever the records' spacing."""
-    outlines = np.stack([closed_spline(first, 72), closed_spline(second, 72)])
-    outlines -= outlines.min(axis=(0, 1))
-    one, other = (
-        fill(o * _RASTER / max(outlines.max(), 1e-9), (_RASTER + 1,) * 2) for o in outlines
-    )
-    return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
+    """Of the two spline masks."""
+    return float(np.divide(*overlap(closed_spline(first, 72), closed_spline(second, 72))))
 
 
 def contour_distance(first: np.ndarray, second: np.ndarray) -> float:

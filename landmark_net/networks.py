@@ -1,6 +1,7 @@
 """The detector S and the discriminator D of Fig. 2. Images are (batch, rows, columns, channels)."""
 
 import keras
+import numpy as np
 from keras import layers
 
 from data_tools.training import Tensor
@@ -10,7 +11,7 @@ from landmark_net.layers import TrimmedConv2D, UpConv2D
 from landmark_net.settings import LandmarkSettings
 
 LEVELS = 5
-CLASSES = LANDMARKS + 1
+_HEAD_GAIN = 3.0
 DISCRIMINATOR_POOLING = (4, 4, 4, 2, 2, 2)
 
 
@@ -32,13 +33,19 @@ def build_detector(settings: LandmarkSettings, size: int) -> keras.Model:
     x = image = keras.Input((size, size, 1), name="image")
     for level in range(LEVELS):
         x = encoder_block(x, settings.filters * 2**level, 2, f"encoder{level}")
+    last = settings.completed().decoder_filters
     for level in reversed(range(LEVELS)):
-        x = decoder_block(x, settings.filters * 2**level, f"decoder{level}")
+        x = decoder_block(x, last * 2**level, f"decoder{level}")
     # Nearly every pixel is background and off the contour, so the output starts there.
     prior = [0.0] * LANDMARKS + [6.0] + ([] if settings.variant == "baseline" else [-3.0])
-    head = layers.Conv2D(len(prior), 1, name="head")
+    head = layers.Conv2D(len(prior), 1, kernel_initializer="zeros", name="head")
     logits = layers.Activation("linear", dtype="float32", name="logits")(head(x))
     head.bias.assign(prior)
+    # From a random start, two landmarks may settle on one channel and never part.
+    channels = np.arange(max(last, len(prior)))
+    own_channel = np.zeros((last, len(prior)), "float32")
+    own_channel[channels % last, channels % len(prior)] = _HEAD_GAIN
+    head.kernel.assign((own_channel / np.sqrt(max(last / len(prior), 1)))[None, None])
     return keras.Model(image, logits, name="detector")
 
 

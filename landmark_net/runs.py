@@ -1,6 +1,8 @@
 """What a detector's run folder records."""
 
+import logging
 from dataclasses import dataclass
+from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.identity import Seen
@@ -9,6 +11,8 @@ from data_tools.training.splits import three_way_split
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net.settings import LandmarkSettings
+
+log = logging.getLogger(__name__)
 
 NETWORK = "network"
 
@@ -27,6 +31,22 @@ class LandmarkRun(Run):
         patients = (*self.split["train"], *self.split["validation"])
         return Seen(patients, tuple(self.seen_frames), self.signatures) + self.inherited
 
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Before format version 3, the decoder mirrored the encoder and losses were per pixel."""
+        earlier = {"decoder_filters": values["settings"]["filters"], "loss_per": "pixel"}
+        return values | {"settings": earlier | values["settings"]}
+
+    def announce(self) -> None:
+        super().announce()
+        if not self.split["validation"]:
+            count = len(self.split["train"])
+            log.warning(
+                "%s: is adapted to %s, with none held out. Nothing shows how it does on others.",
+                self.folder,
+                "one patient" if count == 1 else f"{count} patients",
+            )
+
     def require_canvas(self, records: UltrasoundRecords) -> None:
         if records.canvas != self.canvas:
             raise InputError(
@@ -34,6 +54,11 @@ class LandmarkRun(Run):
             )
 
 
-def split_of(records: UltrasoundRecords, settings: LandmarkSettings) -> dict[str, list[str]]:
+def split_of(
+    records: UltrasoundRecords, settings: LandmarkSettings, adapting: bool = False
+) -> dict[str, list[str]]:
+    """A detector that is only adapted may learn from every patient."""
     shares = settings.validation_share, settings.test_share
+    if adapting and (len(records.patients) < 3 or not any(shares)):
+        return {"train": sorted(records.patients), "validation": [], "test": []}
     return three_way_split(records.patients, *shares, settings.split_seed)

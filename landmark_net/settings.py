@@ -1,8 +1,17 @@
 """Settings of the landmark detector. Defaults are the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
-from data_tools.settings import Settings, SweepGeometry, precision_setting, seed_setting, setting
+from data_tools.settings import (
+    Settings,
+    SweepGeometry,
+    labels_setting,
+    precision_setting,
+    seed_setting,
+    setting,
+)
 
 VARIANTS = {"baseline": "Baseline", "multitask": "Multitask", "adversarial": "Multitask GAN"}
 
@@ -11,9 +20,20 @@ VARIANTS = {"baseline": "Baseline", "multitask": "Multitask", "adversarial": "Mu
 class LandmarkSettings(Settings):
     variant: str = setting("adversarial", "The column of Table 1.", choices=tuple(VARIANTS))
     filters: int = setting(32, "Filters of the first layer.", within=(1, 128))
+    decoder_filters: int | None = setting(
+        None,
+        "Filters of the last decoder layer; unset, the paper's half of --filters, or all of them "
+        "up to 8.",
+        within=(1, 128),
+    )
     sigma_mm: float = setting(1.7, "Width of the landmarks and the contour.", within=(0.05, 20))
     contour_weight: float = setting(1.0, "Lambda 1 of Eq. 5.", within=(0, 1e6))
     adversarial_weight: float = setting(0.02, "Lambda 2 of Eq. 5.", within=(0, 1e6))
+    loss_per: str | None = setting(
+        None,
+        "What the sums of Eq. 1 and 2 are divided by; unset, the area of the six landmarks.",
+        choices=("landmark", "pixel"),
+    )
     adversarial_ramp: float = setting(
         0.0, "Beyond the paper: share of the steps over which lambda 2 grows.", within=(0, 1)
     )
@@ -28,6 +48,11 @@ class LandmarkSettings(Settings):
     empty_share: float = setting(
         0.0, "Beyond the paper: share of frames scrambled to show no gland.", within=(0, 0.5)
     )
+    generated_share: float = setting(
+        0.0,
+        "Beyond the paper: share of each batch that is generated; --data=phantom makes it 1.",
+        within=(0, 1),
+    )
     learning_rate: float = setting(1e-3, "Adam's initial rate for the detector.", within=(0, 1e30))
     discriminator_rate: float = setting(1e-4, "The same for the discriminator.", within=(0, 1e30))
     batch_size: int = setting(8, "Frames in a minibatch.", within=(1, 4096))
@@ -39,9 +64,40 @@ class LandmarkSettings(Settings):
     precision: str = precision_setting()
     seed: int = seed_setting()
 
+    def completed(self, earlier: "LandmarkSettings | None" = None) -> Self:
+        """With what is unset taken from an `earlier` run, or else given its usual value."""
+        # Fewer than eight channels are too few for the eight maps that are made from them.
+        usual = {"decoder_filters": max(self.filters // 2, min(self.filters, 8))}
+        values: dict[str, Any] = usual | {"loss_per": "landmark"}
+        for name, value in values.items():
+            values[name] = getattr(self, name) or getattr(earlier, name, value)
+        return replace(self, **values)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DetectSettings(SweepGeometry):
     markups: bool = setting(False, "Also write Slicer markups for inputs placed in space.")
     masks: bool = setting(False, "Also write the spline masks.")
     overlays: bool = setting(False, "Also write a picture of each frame.")
+    frame_by_frame: bool = setting(
+        False, "Give the paper's result for each frame alone, with no help from its neighbours."
+    )
+    reference: Path | None = setting(
+        None, "The sweep's true mask: print the Dice with it, and draw it in overlays."
+    )
+    labels: tuple[str, ...] = labels_setting()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeSettings(Settings):
+    host: str = setting("127.0.0.1", "Address to listen on. OpenIGTLink has no passwords.")
+    port: int = setting(18945, "Port to listen on; 0 for any free one.", within=(0, 65535))
+    source: str | None = setting(None, "HOST:PORT of a server, such as PLUS, to take frames from.")
+    view: str = setting(
+        "stored",
+        "Frames arrive with the probe at the bottom, or at the top, or with true anatomical axes.",
+        choices=("stored", "flipped", "anatomical"),
+    )
+    spacing_mm: float | None = setting(
+        None, "Spacing of frames that are sent in pixels.", within=(0.01, 5)
+    )

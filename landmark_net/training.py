@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import keras
 import numpy as np
+from matplotlib.figure import Figure
 
 from data_tools.identity import signature
 from data_tools.settings import Execution
@@ -19,6 +21,7 @@ from data_tools.training.checkpoints import (
 )
 from data_tools.training.devices import strategy_for
 from data_tools.training.jobs import Job, copy_weights
+from data_tools.training.runs import RUN_FILE
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.gan import LandmarkGan
@@ -37,11 +40,15 @@ def train_landmarks(
     init_from: Path | str | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> LandmarkRun:
-    split = split_of(records, settings)
+    source = LandmarkRun.open(init_from) if init_from else None
+    resumed = LandmarkRun.open(folder) if (Path(folder) / RUN_FILE).exists() else None
+    if source and not settings.decoder_filters:
+        settings = replace(settings, decoder_filters=source.settings.decoder_filters)
+    settings = settings.completed(resumed.settings if resumed else None)
+    split = split_of(records, settings, adapting=source is not None)
     training, validation = records.frames(split["train"]), records.frames(split["validation"])
     with strategy_for(execution, settings.batch_size).scope():
         gan = LandmarkGan(settings, records.canvas)
-    source = LandmarkRun.open(init_from) if init_from else None
     if source:
         source.require_canvas(records)
         _inherit(gan, source)
@@ -56,10 +63,23 @@ def train_landmarks(
         seen_frames=sorted({frame.pixel_hash for frame in training + validation}),
         signatures=tuple(signature(records.pixels(frame)) for frame in training + validation),
     )
+    best = run.folder / NETWORK / MODEL
+
+    def report(step: int) -> Report:
+        error_mm, peak, figure = _measure(gan, records, validation or training)
+        if validation:
+            keep_if_best(gan.detector, best, error_mm, step=step, typical_peak=peak)
+        else:
+            # Frames that were learnt by heart choose no weights, and their peaks are not typical.
+            peak = gan.frame_detector.typical_peak
+            save_weights(gan.detector, best, step=step, typical_peak=peak)
+        part = "validation" if validation else "train"
+        return {f"{part}/error_mm": error_mm, f"{part}/overlays": figure}
+
     Job(run, NETWORK, settings.steps, execution, callbacks).fit(
         gan,
-        lambda: gan.dataset(records),
-        lambda step: _validate(gan, records, validation, run.folder / NETWORK / MODEL, step),
+        lambda: gan.dataset(records, split["train"]),
+        report,
         report_every=settings.validate_every,
     )
     return run
@@ -80,11 +100,13 @@ def _inherit(gan: LandmarkGan, source: LandmarkRun) -> None:
         copy_weights(trained.discriminator, gan.discriminator, source.folder)
     load_weights(trained.detector, best)
     copy_weights(trained.detector, gan.detector, source.folder)
+    gan.frame_detector.typical_peak = read_notes(best)["typical_peak"]
 
 
-def _validate(
-    gan: LandmarkGan, records: UltrasoundRecords, frames: Sequence[Frame], best: Path, step: int
-) -> Report:
+def _measure(
+    gan: LandmarkGan, records: UltrasoundRecords, frames: Sequence[Frame]
+) -> tuple[float, float, Figure]:
+    """The mean error in mm, the typical peak, and a few overlays."""
     detector, size = gan.frame_detector, gan.settings.batch_size
     errors, peaks, overlays = [], [], []
     for start in range(0, len(frames), size):
@@ -98,10 +120,6 @@ def _validate(
             errors.append(records.canvas.spacing_mm * distances.mean())
             if (start + index) % math.ceil(len(frames) / _SHOWN) == 0:
                 title = f"{errors[-1]:.2f} mm"
-                overlays.append(Overlay(title, pixels[index], frame.points, points, maps[index]))
-    error_mm = float(np.mean(errors))
-    keep_if_best(gan.detector, best, error_mm, step=step, typical_peak=float(np.median(peaks)))
-    return {
-        "validation/error_mm": error_mm,
-        "validation/overlays": overlay_figure(overlays, _SHOWN),
-    }
+                overlays.append(Overlay(title, pixels[index], frame, points, maps[index]))
+    figure = overlay_figure(overlays, _SHOWN, records.canvas)
+    return float(np.mean(errors)), float(np.median(peaks)), figure

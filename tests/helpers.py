@@ -71,9 +71,10 @@ def write_motion_patient(folder, seed, simulations=10):
         write_volume(folder / f"sim{index}.nii.gz", Volume(field, cube))
 
 
-def ring_frame(rng, shape=(70, 96), spacing=(0.8, 1.0)):
+def ring_frame(rng, shape=(70, 96), spacing=(0.8, 1.0), centre_mm=None):
     """A bright ellipse, and its six landmarks in pixels."""
-    centre = (np.array(shape[::-1]) - 1) / 2 * spacing + rng.uniform(-5, 5, 2)
+    centre = (np.array(shape[::-1]) - 1) / 2 * spacing
+    centre += rng.uniform(-5, 5, 2) if centre_mm is None else centre_mm
     radii = rng.uniform(14, 20, 2)
     mm = np.moveaxis(np.indices(shape)[::-1], 0, -1) * spacing
     level = np.linalg.norm((mm - centre) / radii, axis=-1)

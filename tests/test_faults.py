@@ -14,7 +14,7 @@ from data_tools.io.tables import read_table
 from data_tools.motion.sources import PatientSimulations, SourceSettings
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import open_sweep, read_stack, read_sweep, row_geometry
-from data_tools.ultrasound.annotations import read_landmarks
+from data_tools.ultrasound.annotations import read_annotations
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.volumes import read_mask, read_volume
@@ -38,7 +38,7 @@ def voxel(path, **given):
 
 def first_landmark(table, labels=()):
     (row,) = read_table(table, ["image"])
-    return read_landmarks(row, open_sweep(row.path("image"), row_geometry(row)), labels)[0][0]
+    return read_annotations(row, open_sweep(row.path("image"), row_geometry(row)), labels)[0][0]
 
 
 def mean_shifts(folder):

@@ -1,7 +1,8 @@
 from cganmotion.commands.data import TrainingData
 from cganmotion.settings import Experiment, GanSettings
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Execution
+from data_tools.training.startup import import_tensorflow_quietly
 
 
 @command

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_tools.commands.flags import import_tensorflow_quietly
 from data_tools.errors import InputError
 from data_tools.settings import Settings, labels_setting, seed_setting, setting
+from data_tools.training.startup import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from cganmotion.fitting.cases import Case

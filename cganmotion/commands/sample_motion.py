@@ -2,8 +2,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cganmotion.settings import SampleSettings
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Settings, required
+from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,8 +3,9 @@ from pathlib import Path
 
 from cganmotion.commands.data import TrainingData
 from cganmotion.settings import BasisSettings
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Execution, init_from_setting
+from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)

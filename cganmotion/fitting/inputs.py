@@ -19,7 +19,7 @@ from data_tools.io.tables import Row, read_table
 from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_markups
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import Sweep, as_stack
-from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES
+from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES, USABLE
 from data_tools.volumes import read_mask
 
 _DETECTION_COLUMNS = ("image", "frame")
@@ -88,7 +88,7 @@ def read_detections(path: Path) -> tuple[dict[str, Boundary], bool]:
     columns = [*SPACE_COLUMNS, *(f"confidence{n}" for n in range(1, LANDMARKS + 1))]
     for row in rows:
         status = row.text("status").lower() or FOUND
-        if status == FOUND and not any(row.text(column) for column in SPACE_COLUMNS):
+        if status in USABLE and not any(row.text(column) for column in SPACE_COLUMNS):
             raise InputError(
                 f"{path}: has pixels but no positions in mm. Run detect_landmarks on a sweep "
                 "that has a position in space, or with --frame_step_mm and --patient_right_on, "
@@ -97,7 +97,7 @@ def read_detections(path: Path) -> tuple[dict[str, Boundary], bool]:
         with problems.gather(f"{row.place}: "):
             if status not in STATUSES:
                 raise InputError(f"status is {status[:40]!r}, not {' or '.join(STATUSES)}.")
-            if status == FOUND:
+            if status in USABLE:
                 found[_sweep_of(row)].append([row.number(column) for column in columns])
     problems.raise_if_any()
     sweeps = {}

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Settings, labels_setting, required, setting
+from data_tools.training.startup import import_tensorflow_quietly
 from data_tools.ultrasound.canvas import Canvas
 
 

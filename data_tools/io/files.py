@@ -42,6 +42,13 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text).lstrip(".")[-80:] or "_"
 
 
+def user_cache() -> Path:
+    """For what can always be made again."""
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "prostate-biopsy-models"
+    )
+
+
 def check_apart(output: Path, *inputs: Path | None) -> None:
     """Writing `output` replaces it whole, so no input may be it or lie in it."""
     for path in inputs:

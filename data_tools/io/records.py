@@ -13,7 +13,8 @@ import numpy as np
 from data_tools.errors import InputError, reading
 from data_tools.io.files import read_versioned, write_json
 
-FORMAT_VERSION = 1
+# Version 2 adds an optional `outline` to ultrasound frames, so version 1 reads as it is.
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 # A TFRecord is an 8-byte length, its 4-byte checksum, the data and a 4-byte checksum.
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4

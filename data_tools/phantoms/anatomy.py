@@ -4,67 +4,88 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import from_matvec
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from data_tools.geometry import Grid, Volume
 from data_tools.io.synthetic import mark_synthetic
+from data_tools.phantoms.noise import texture
 from data_tools.volumes import write_volume
 
 # Separate random streams, so that no phantom is in two cohorts.
-MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM = 0, 1, 2
+MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM, TRAINING_STREAM = range(4)
 _MR_SHAPE, _MR_SPACING = (80, 80, 40), np.array([1.5, 1.5, 3.0])
-
-
-def texture(rng: np.random.Generator, shape: tuple[int, ...], pixels: object) -> np.ndarray:
-    """Smooth noise of unit variance, with features about `pixels` wide."""
-    noise = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), pixels, mode="wrap")
-    return noise / noise.std()
 
 
 class Anatomy:
     """Each organ is a level of points (..., 3): under 1 inside, and 1 on its surface."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        scanner_centre = rng.uniform(-30, 30, 3)
-        origin = scanner_centre - _MR_SPACING * (np.array(_MR_SHAPE) - 1) / 2
-        self.grid = Grid(_MR_SHAPE, from_matvec(np.diag(_MR_SPACING), origin))
-        self.centre = scanner_centre + rng.uniform([-4, -2, -5], [4, 10, 5])
-        self.radii = np.array([23, 17, 20]) * rng.uniform(0.8, 1.25) * rng.uniform(0.88, 1.12, 3)
-        self.axes = Rotation.from_euler("xz", rng.uniform(-1, 1, 2) * [12, 6], True).as_matrix()
-        self.lobes, self.phases = rng.normal(0, 1.8, (3, 5)), rng.uniform(0, 2 * np.pi, 5)
-        self.taper = rng.uniform(0.05, 0.25, 2)
-        self.rectum_mm = rng.uniform(9, 15)
-        behind = 0.88 * self.radii[1] + 3 + self.rectum_mm
-        self.rectum_centre = self.centre + [rng.uniform(-3, 3), -behind, 0]
-        self.bladder_radii = rng.uniform(18, 32, 3)
-        self.pubis_gap_mm = rng.uniform(6, 14)
+        self.scanner_centre = rng.uniform(-30, 30, 3)
+        self.centre = self.scanner_centre + rng.uniform([-4, -2, -5], [4, 10, 5])
+        # An enlarged gland grows most from front to back.
+        growth = rng.uniform(0.77, 1.4) ** np.array([1, 1.3, 1]) * rng.uniform(0.87, 1.13, 3)
+        self.radii = np.array([25, 16, 21]) * growth
         # The front grows on its own, so the rest of the outline does not give it away.
-        self.front_mm = self.radii[1] * rng.uniform(0.8, 1.6)
+        self.front_mm = float(self.radii[1]) * rng.uniform(0.85, 1.55)
+        self.axes = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * [14, 5, 6], True).as_matrix()
+        self.lobes, self.phases = rng.normal(0, 1.8, (5, 3)), rng.uniform(0, 2 * np.pi, 5)
+        self.taper = rng.uniform([0, 0], [0.25, 0.25]).tolist()
+        self.squareness = rng.uniform([0, -0.3], [0.8, 0.4]).tolist()  # At the back and the front.
+        self.bend = rng.uniform(0, 0.3)
+        self.rectum_mm, self.wall_mm = rng.uniform(9, 15), rng.uniform(2, 6)
+        behind = rng.uniform(0.72, 1.08) * self.radii[1] + self.wall_mm + self.rectum_mm
+        self.rectum_centre = self.centre + [rng.uniform(-3, 3), -behind, 0]
+        self.bladder_radii = rng.uniform([20, 18, 20], [42, 36, 40])
+        # A large gland's base reaches well into the bladder.
+        self.bladder_centre = self.centre + [
+            rng.uniform(-4, 4),
+            rng.uniform(-0.1, 0.5) * self.radii[1] + 0.5 * self.bladder_radii[1],
+            rng.uniform(0, 0.9) * self.radii[2] + self.bladder_radii[2],
+        ]
+        self.pubis_gap_mm = rng.uniform(5, 14)
 
-    def gland(self, points: np.ndarray) -> np.ndarray:
-        local = (points - self.centre) @ self.axes / self.radii
-        local[..., 1] *= np.where(local[..., 1] > 0, self.radii[1] / self.front_mm, 1)
+    @property
+    def grid(self) -> Grid:
+        """The MR's."""
+        origin = self.scanner_centre - _MR_SPACING * (np.array(_MR_SHAPE) - 1) / 2
+        return Grid(_MR_SHAPE, from_matvec(np.diag(_MR_SPACING), origin))
+
+    def local(self, points: np.ndarray) -> np.ndarray:
+        """(3, ...): along the gland's own axes, in which it is about a unit ball."""
+        x, y, z = local = _mapped((self.axes / self.radii).T, points, self.centre)
+        y -= self.bend * np.minimum(z * z, 1.5)
+        y -= (1 - float(self.radii[1]) / self.front_mm) * np.maximum(y, 0)
         # Wider towards the back and the base, like a chestnut.
-        local[..., 0] /= 1 + np.clip(local[..., 1:], -1, 1) @ (self.taper * [-1, 1])
-        bumps = 0.025 * np.sin(local @ self.lobes + self.phases).sum(axis=-1)
-        from_wall = (self.rectum(points) - 1) * self.rectum_mm - 3
-        rounded = np.sqrt(np.vecdot(local, local)) * (1 + bumps)
-        return np.maximum(rounded, 1 - from_wall / self.radii[1])
+        x /= 1 - self.taper[0] * y.clip(-1, 1) + self.taper[1] * z.clip(-1, 1)
+        return local
+
+    def gland(self, points: np.ndarray, local: np.ndarray | None = None) -> np.ndarray:
+        local = self.local(points) if local is None else local
+        x, y, z = local * local
+        back, front = self.squareness
+        squareness = np.where(local[1] < 0, np.float32(back), np.float32(front))
+        across = (1 - squareness) * (x + y) + squareness * np.sqrt(x * x + y * y)
+        waves = np.tensordot(self.lobes.astype(local.dtype), local, 1).T + np.float32(self.phases)
+        rounded = np.sqrt(across + z) * (1 + 0.018 * np.sin(waves.T).sum(axis=0))
+        from_wall = (self.rectum(points) - 1) * self.rectum_mm - self.wall_mm
+        dent = 1 - from_wall / float(self.radii[1])
+        # The larger of the two, with the crease between them smoothed.
+        return (rounded + dent + np.sqrt((rounded - dent) ** 2 + 0.01)) / 2
 
     def transition_zone(self, points: np.ndarray) -> np.ndarray:
-        return _ellipsoid(points, self.centre + [0, 0.25, 0.1] * self.radii, 0.65 * self.radii)
+        return ellipsoid(points, self.centre + [0, 0.25, 0.1] * self.radii, 0.65 * self.radii)
 
     def rectum(self, points: np.ndarray) -> np.ndarray:
-        return np.hypot(*np.moveaxis(points - self.rectum_centre, -1, 0)[:2]) / self.rectum_mm
+        return ellipsoid(points, self.rectum_centre, [self.rectum_mm, self.rectum_mm, np.inf])
 
     def bladder(self, points: np.ndarray) -> np.ndarray:
-        above = [0, 0.7 * self.radii[1], 0.85 * self.radii[2] + self.bladder_radii[2]]
-        return _ellipsoid(points, self.centre + above, self.bladder_radii)
+        return ellipsoid(points, self.bladder_centre, self.bladder_radii)
 
     def bone(self, points: np.ndarray) -> np.ndarray:
         ahead = [0, self.front_mm + self.pubis_gap_mm + 9, -0.6 * self.radii[2]]
-        return _ellipsoid(points, self.centre + ahead, np.array([32.0, 9, 18]))
+        return ellipsoid(points, self.centre + ahead, [32, 9, 18])
 
     def masks(self) -> dict[str, Volume]:
         points = self.grid.points()
@@ -102,6 +123,13 @@ class Anatomy:
         mark_synthetic(folder)
 
 
-def _ellipsoid(points: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    local = (points - centre) / radii
-    return np.sqrt(np.vecdot(local, local))
+def ellipsoid(points: np.ndarray, centre: ArrayLike, radii: ArrayLike) -> np.ndarray:
+    x, y, z = _mapped(np.diag(1 / np.asarray(radii)), points, centre)
+    return np.sqrt(x * x + y * y + z * z)
+
+
+def _mapped(matrix: np.ndarray, points: np.ndarray, origin: ArrayLike) -> np.ndarray:
+    """`matrix @ (point - origin)` as (3, ...), in the points' own precision."""
+    rows = matrix.astype(points.dtype) @ points.reshape(-1, 3).T
+    rows -= (matrix @ origin).astype(points.dtype)[:, None]
+    return rows.reshape(3, *points.shape[:-1])

@@ -1,7 +1,6 @@
 """The built-in cohorts. They go through the real converters, and are cached."""
 
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,17 +9,17 @@ from filelock import FileLock
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from data_tools.io.files import atomic_folder
+from data_tools.io.files import atomic_folder, user_cache
 from data_tools.io.synthetic import mark_synthetic
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.phantoms.anatomy import MOTION_STREAM, ULTRASOUND_STREAM, Anatomy
-from data_tools.phantoms.ultrasound import MECHANICS, scan
+from data_tools.phantoms.ultrasound import Examination
 from data_tools.reporting.tables import write_csv
 from data_tools.simulation.cohort import simulate_cohort
+from data_tools.simulation.settings import SimulationSettings
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import POINT_COLUMNS
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.records import UltrasoundRecords
 from data_tools.volumes import write_volume
@@ -28,13 +27,14 @@ from data_tools.volumes import write_volume
 log = logging.getLogger(__name__)
 
 # Raise this with any change to the generator, so that no stale cache is used.
-VERSION = 1
-MOTION_PATIENTS, SIMULATIONS, ULTRASOUND_PATIENTS = 24, 32, 64
+VERSION = 2
+MOTION_PATIENTS, SIMULATIONS, ULTRASOUND_PATIENTS = 24, 32, 240
+MECHANICS = SimulationSettings(nodes=600)
+_FRAMES, _SIDE, _PIXEL_MM = 3, 256, 0.338
 
 
 def cache_folder() -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return root / "prostate-biopsy-models" / f"phantoms-{VERSION}"
+    return user_cache() / f"phantoms-{VERSION}"
 
 
 def simulations_folder() -> Path:
@@ -77,14 +77,14 @@ def write_sweeps(output: Path, patients: int) -> None:
 
 
 def _write_sweep(folder: Path, index: int) -> list[dict[str, object]]:
-    rng, name = np.random.default_rng([ULTRASOUND_STREAM, index]), f"phantom{index:02d}"
-    sweep = scan(Anatomy(rng), rng)
-    write_volume(folder / f"{name}.nii.gz", sweep.image)
-    return [
-        {"patient": name, "image": f"{name}.nii.gz", "frame": frame}
-        | dict(zip(POINT_COLUMNS, points.ravel().tolist(), strict=True))
-        for frame, points in sweep.landmarks.items()
-    ]
+    """A few frames between the apex and the base, and their mask."""
+    rng, name = np.random.default_rng([ULTRASOUND_STREAM, index]), f"phantom{index:03d}"
+    examination = Examination.random(rng, off_centre_mm=5)
+    shares = (np.arange(_FRAMES) + rng.random()) / _FRAMES * 1.7 - 0.85
+    image, gland = examination.sweep(shares * examination.anatomy.radii[2], _SIDE, _PIXEL_MM)
+    write_volume(folder / f"{name}.nii", image)
+    write_volume(folder / f"{name}_gland.nii.gz", gland)
+    return [{"patient": name, "image": f"{name}.nii", "mask": f"{name}_gland.nii.gz"}]
 
 
 def _cached(name: str, build: Callable[[Path], None]) -> Path:

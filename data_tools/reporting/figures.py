@@ -62,9 +62,8 @@ def draw_slice(axes: Axes, image: Volume, centre: np.ndarray, view: str, side_mm
     label_view(axes, view, side_mm)
 
 
-def draw_scale_bar(axes: Axes) -> None:
-    """For axes in mm."""
-    length = 10 / np.ptp(axes.get_xlim())
+def draw_scale_bar(axes: Axes, mm_per_unit: float = 1) -> None:
+    length = 10 / mm_per_unit / np.ptp(axes.get_xlim())
     axes.plot([0.95 - length, 0.95], [0.04, 0.04], color="white", transform=axes.transAxes)
     axes.text(0.95, 0.06, "10 mm", color="white", ha="right", fontsize=8, transform=axes.transAxes)
 

@@ -38,6 +38,11 @@ def load_weights(model: "keras.Model", path: Path) -> None:
         raise InputError(f"{path}: holds NaN or infinite values.")
 
 
+def weights_file(path: Path) -> Path:
+    """The file that `load_weights` reads for `path`."""
+    return migrations.version_1_weights(path) or path
+
+
 def read_notes(path: Path) -> dict[str, float]:
     """The numbers that were saved with the weights, such as `step`; none if nothing was saved."""
     if old := migrations.version_1_weights(path):

@@ -4,15 +4,14 @@ import functools
 import logging
 import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import tensorflow as tf
 
 from data_tools.errors import InputError
 from data_tools.settings import Execution
+from data_tools.training.startup import has_nvidia_driver
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +51,6 @@ def describe_devices(count: int) -> str:
         tf.config.experimental.get_device_details(gpu).get("device_name", "GPU") for gpu in gpus
     ]
     return ", ".join(names) or "the CPU"
-
-
-def has_nvidia_driver() -> bool:
-    return Path("/proc/driver/nvidia/version").exists() or bool(shutil.which("nvidia-smi"))
 
 
 @functools.cache

@@ -1,11 +1,9 @@
 """SavedModel and ONNX files, for software that does not have this package."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnxruntime
 import tensorflow as tf
 import tf2onnx
 
@@ -18,15 +16,6 @@ def to_onnx(function: Any) -> bytes:
     """`function` is a `tf.function` with an input signature."""
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
     return model.SerializeToString()
-
-
-def onnx_runner(model: bytes) -> Callable[..., np.ndarray]:
-    options = onnxruntime.SessionOptions()
-    # Spinning threads would take the cores from the NumPy work between two frames.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    names = [one.name for one in session.get_inputs()]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0]
 
 
 def export(function: Any, variables: Any, folder: Path, description: Mapping[str, Any]) -> None:

@@ -21,7 +21,7 @@ from data_tools.training.checkpoints import CHECKPOINT, MODEL
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE = "run.json"
 _RUN_FILES = (RUN_FILE, CHECKPOINT, MODEL, migrations.VERSION_1_CHECKPOINT)
 _JSON = cattrs.preconf.json.make_converter(detailed_validation=False)
@@ -83,6 +83,11 @@ class Run:
             write_json(folder / RUN_FILE, header | content)
         run.announce()
         return run
+
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A description of any format version, in today's form."""
+        return values
 
     @property
     def extendable(self) -> bool:
@@ -156,7 +161,7 @@ def open_run(path: Path | str, *kinds: type[R]) -> R:
         for kind in kinds:
             if content["kind"] == kind.kind:
                 values = migrations.current_description(content) | {"folder": folder}
-                return _JSON.structure(values, kind)
+                return _JSON.structure(kind.migrated(values), kind)
         wanted = " or ".join(kind.kind for kind in kinds)
         raise InputError(f"{folder}: is a {content['kind']} run, not a {wanted} run.")
 

@@ -36,7 +36,8 @@ def three_way_split(
     aside = tested + max(1, round(validation_share * len(names)))
     if aside >= len(names):
         raise InputError(
-            f"{len(names)} patients are too few to split into training, validation and test."
+            f"{len(names)} patients are too few to split into training, validation and test. "
+            "Adapt a trained detector to them with --init_from."
         )
     parts = {"train": names[aside:], "validation": names[tested:aside], "test": names[:tested]}
     return {part: sorted(members) for part, members in parts.items()}

@@ -10,15 +10,18 @@ from data_tools.io.segmentations import read_segments
 from data_tools.io.tables import Row
 from data_tools.markups import read_markups
 from data_tools.sweeps import Sweep
-from data_tools.ultrasound.contours import LANDMARKS, POINT_COLUMNS, RAYS, landmarks_of_mask
+from data_tools.ultrasound.contours import (
+    LANDMARKS,
+    OUTLINE_RAYS,
+    POINT_COLUMNS,
+    SMALLEST_SLICE_MM2,
+    landmarks_of_mask,
+)
 from data_tools.ultrasound.masks import grid_for, read_sweep_mask
 
-# At the tips of a gland, a slice's outline is mostly the mask's own pixel edges.
-SMALLEST_SLICE_MM2 = 50.0
 
-
-def read_landmarks(row: Row, sweep: Sweep, labels: Sequence[str] = ()) -> dict[int, np.ndarray]:
-    """Points (6, 2) in the image's own pixels, by frame."""
+def read_annotations(row: Row, sweep: Sweep, labels: Sequence[str] = ()) -> dict[int, np.ndarray]:
+    """By frame, in the image's own pixels: six points, or a mask's outline on `OUTLINE_RAYS`."""
     frame = named_frame(row, sweep)
     if any(row.text(column) for column in POINT_COLUMNS):
         points = np.array([row.number(column) for column in POINT_COLUMNS])
@@ -81,5 +84,5 @@ def _from_mask(
         raise InputError(f"{path}: the mask is empty, or misses the image.")
     if any(mask[0, 0] and mask[0, -1] and mask[-1, 0] for mask in chosen.values()):
         raise InputError(f"{path}: the mask fills the corners. The background must be 0.")
-    directions = RAYS @ sweep.to_screen / sweep.spacing
+    directions = OUTLINE_RAYS @ sweep.to_screen / sweep.spacing
     return {index: landmarks_of_mask(mask, directions) for index, mask in chosen.items()}

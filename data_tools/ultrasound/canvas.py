@@ -30,8 +30,9 @@ class Canvas(Settings):
         offsets = (points - (self.size - 1) / 2) @ sweep.to_screen
         return offsets * self.spacing_mm / sweep.spacing + sweep.centre
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(((points >= 0) & (points <= self.size - 1)).all(axis=-1))
+    def contains(self, points: np.ndarray, margin_mm: float = 0) -> np.ndarray:
+        middle = (self.size - 1) / 2
+        return np.abs(points - middle).max(axis=-1) <= middle - margin_mm / self.spacing_mm
 
     def draw(self, sweep: Sweep, frame: int) -> np.ndarray:
         """uint8 (size, size). The frame's own range fills 0 to 255, whatever its bit depth."""

@@ -8,10 +8,18 @@ from skimage.draw import polygon2mask
 from data_tools.geometry import largest_part
 
 LANDMARKS = 6
-STATUSES = FOUND, NO_GLAND, BLANK, UNTRACKED = "ok", "no_gland", "blank", "untracked"
+FOUND, MENDED, INCOMPLETE = "ok", "mended", "incomplete"
+NO_GLAND, BLANK, UNTRACKED = "no_gland", "blank", "untracked"
+STATUSES = (FOUND, MENDED, INCOMPLETE, NO_GLAND, BLANK, UNTRACKED)
+USABLE = (FOUND, MENDED)
 # The bottom first, then every 60 degrees clockwise on screen.
 RAY_ANGLES = np.radians(90 + 60 * np.arange(LANDMARKS))
 RAYS = np.column_stack([np.cos(RAY_ANGLES), np.sin(RAY_ANGLES)])
+# An outline is sampled along more rays, of which every eighth is a landmark's.
+_OUTLINE_ANGLES = np.radians(90 + 7.5 * np.arange(8 * LANDMARKS))
+OUTLINE_RAYS = np.column_stack([np.cos(_OUTLINE_ANGLES), np.sin(_OUTLINE_ANGLES)])
+# At the tips of a gland, a slice's outline is mostly the mask's own pixel edges.
+SMALLEST_SLICE_MM2 = 50.0
 POINT_COLUMNS = [f"{axis}{number}" for number in range(1, LANDMARKS + 1) for axis in "xy"]
 SPACE_COLUMNS = [f"{axis}{number}_mm" for number in range(1, LANDMARKS + 1) for axis in "ras"]
 
@@ -44,13 +52,39 @@ def heading(points: np.ndarray) -> complex:
 def landmarks_of_mask(mask: np.ndarray, directions: np.ndarray = RAYS) -> np.ndarray:
     """Where rays from the centroid of the mask's largest part last leave it."""
     gland = largest_part(mask)
-    centroid = np.argwhere(gland).mean(axis=0)[::-1]
-    lengths = np.arange(0, np.hypot(*mask.shape), 0.05)
+    inside = np.argwhere(gland)
+    centroid = inside.mean(axis=0)[::-1]
+    lengths = np.arange(0, np.linalg.norm(inside[:, ::-1] - centroid, axis=1).max() + 1, 0.05)
     units = directions / np.linalg.norm(directions, axis=1, keepdims=True)
     rays = centroid + units[:, None] * lengths[:, None]
     values = ndimage.map_coordinates(gland, rays.T[::-1], float, 1, "grid-constant").T
     last = np.where(values >= 0.5, lengths, 0).max(axis=1)
     return centroid + units * (last[:, None] + 0.025)
+
+
+def landmarks_of(annotation: np.ndarray) -> np.ndarray:
+    """Of six points, or of an outline on `OUTLINE_RAYS`."""
+    return annotation[:: len(annotation) // LANDMARKS]
+
+
+def outline_on_rays(points: np.ndarray) -> np.ndarray | None:
+    """If the points lie on `RAYS`, as a mask's do, where their spline meets `OUTLINE_RAYS`."""
+    normals = RAYS @ [[0, 1], [-1, 0]]
+    centre = np.linalg.lstsq(normals, np.vecdot(normals, points))[0]
+    offsets = points - centre
+    if np.abs(np.vecdot(normals, offsets)).max() > 0.05 or np.vecdot(RAYS, offsets).min() <= 0:
+        return None
+    x, y = (closed_spline(points) - centre).T
+    radii = np.interp(_OUTLINE_ANGLES, np.arctan2(y, x), np.hypot(x, y), period=2 * np.pi)
+    return centre + radii[:, None] * OUTLINE_RAYS
+
+
+def landmarks_after_rotation(outline: np.ndarray, angle: float) -> np.ndarray:
+    """The points of an outline that lie on `RAYS` once it has turned clockwise on screen."""
+    along = [
+        np.interp(RAY_ANGLES - angle, _OUTLINE_ANGLES, xy, period=2 * np.pi) for xy in outline.T
+    ]
+    return np.column_stack(along)
 
 
 def _angles(points: np.ndarray) -> np.ndarray:

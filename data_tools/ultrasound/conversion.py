@@ -19,14 +19,15 @@ from data_tools.io.synthetic import is_synthetic
 from data_tools.io.tables import Row, read_table
 from data_tools.reporting.overlays import save_preview
 from data_tools.sweeps import Sweep, open_sweep, row_geometry
-from data_tools.ultrasound.annotations import read_landmarks
+from data_tools.ultrasound.annotations import read_annotations
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import heading, is_clockwise
+from data_tools.ultrasound.contours import LANDMARKS, heading, is_clockwise, landmarks_of
 from data_tools.ultrasound.records import UltrasoundRecords
 
 log = logging.getLogger(__name__)
 
-Annotated = tuple[Row, int, np.ndarray]  # A row, one of its frames, and the points on the canvas.
+# A row, one of its frames, and its points or outline on the canvas.
+Annotated = tuple[Row, int, np.ndarray]
 _MOST_ROTATION = np.radians(45)
 
 
@@ -50,13 +51,13 @@ def convert_ultrasound(
         for row in tqdm(rows, "Checking", unit="row"):
             with problems.gather(f"{row.place}: "):
                 sweep = sweep_of(row)
-                for frame, points in read_landmarks(row, sweep, labels).items():
+                for frame, points in read_annotations(row, sweep, labels).items():
                     with problems.gather(f"{row.place}, frame {frame}: "):
                         annotated.append((row, frame, _on_canvas(sweep, frame, points, canvas)))
         annotated = _facing_alike(annotated, problems)
         if not skip_bad_rows:
             problems.raise_if_any("Nothing was written. Mend these, or pass --skip_bad_rows.")
-        annotated = _uncropped(annotated, canvas, problems)
+        _warn_of_cropping(annotated, canvas)
         if not annotated:
             problems.raise_if_any("No frame is left, so nothing was written.")
         if problems.messages:
@@ -77,7 +78,9 @@ def convert_ultrasound(
             patients.append({"name": name, "shard": asdict(shard), "frames": frames})
             row, frame, points = annotations[len(annotations) // 2]
             preview = partial / "preview" / f"{index:05d}_{safe_name(name)}.png"
-            save_preview(preview, canvas.draw(sweep_of(row), frame), points)
+            save_preview(
+                preview, canvas.draw(sweep_of(row), frame), canvas, landmarks_of(points), points
+            )
         content = {"synthetic": is_synthetic(table.parent), "canvas": asdict(canvas)}
         write_manifest(partial, UltrasoundRecords.kind, {**content, "patients": patients})
     return UltrasoundRecords(output)
@@ -100,13 +103,13 @@ def _check_patients(rows: list[Row]) -> None:
 
 def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> np.ndarray:
     size = np.array(sweep.frames.shape[:0:-1])
-    outside = ((points < -1) | (points > size)).any(axis=1)
+    outside = landmarks_of((points < -1) | (points > size)).any(axis=1)
     if outside.any():
         raise InputError(
             f"landmark {outside.argmax() + 1} lies outside the image of {size} pixels."
         )
     placed = canvas.from_pixels(sweep, points)
-    if not is_clockwise(placed):
+    if not is_clockwise(landmarks_of(placed)):
         raise InputError(
             "the points are out of order. They must go once round the gland, clockwise on screen."
         )
@@ -117,7 +120,7 @@ def _on_canvas(sweep: Sweep, frame: int, points: np.ndarray, canvas: Canvas) -> 
 
 def _facing_alike(annotated: list[Annotated], problems: Problems) -> list[Annotated]:
     """Points in order can still start from the wrong landmark."""
-    headings = np.array([heading(points) for _, _, points in annotated])
+    headings = np.array([heading(landmarks_of(points)) for _, _, points in annotated])
     rotations = np.abs(np.angle(headings * np.conj(headings.sum())))
     for (row, frame, _), rotation in zip(annotated, rotations, strict=True):
         if rotation > _MOST_ROTATION:
@@ -133,14 +136,15 @@ def _facing_alike(annotated: list[Annotated], problems: Problems) -> list[Annota
     ]
 
 
-def _uncropped(annotated: list[Annotated], canvas: Canvas, problems: Problems) -> list[Annotated]:
+def _warn_of_cropping(annotated: list[Annotated], canvas: Canvas) -> None:
+    """Such frames are kept, so that a test score pays for them."""
     for row, frame, points in annotated:
-        if not (kept := canvas.contains(points)).all():
-            problems.messages.append(
+        if not (kept := canvas.contains(landmarks_of(points))).all():
+            log.warning(
                 f"{row.place}, frame {frame}: landmark {kept.argmin() + 1} is lost by cropping to "
-                f"{canvas.size * canvas.spacing_mm:.0f} mm. Raise --size or --spacing_mm."
+                f"{canvas.size * canvas.spacing_mm:.0f} mm, where no detector can find it. "
+                "Raise --size or --spacing_mm."
             )
-    return [one for one in annotated if canvas.contains(one[2]).all()]
 
 
 def _records(
@@ -155,5 +159,6 @@ def _records(
             name, frame = (row.text("sweep"), row.index("frame")) if numbered else (None, 0)
         digest = hashlib.sha256(pixels.tobytes()).hexdigest()[:16]
         entry = {"image": image, "frame": frame, "sweep": name, "pixel_hash": digest}
-        entries.append({**entry, "points": points.round(4).tolist()})
-        yield {"image": pixels, "points": points.astype("<f4")}
+        outline = {"outline": points.round(2).tolist()} if len(points) > LANDMARKS else {}
+        entries.append({**entry, "points": landmarks_of(points).round(4).tolist(), **outline})
+        yield {"image": pixels, "points": landmarks_of(points).astype("<f4")}

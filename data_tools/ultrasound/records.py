@@ -8,7 +8,7 @@ import numpy as np
 
 from data_tools.io.records import Records
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import LANDMARKS
+from data_tools.ultrasound.contours import LANDMARKS, OUTLINE_RAYS
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,7 @@ class Frame:
     sweep: str | None  # Frames of one sweep with successive numbers are neighbours.
     pixel_hash: str
     points: np.ndarray  # (6, 2) in canvas pixels
+    outline: np.ndarray | None = None  # Along `OUTLINE_RAYS`, if the points came from a mask.
 
 
 class UltrasoundRecords(Records):
@@ -29,11 +30,7 @@ class UltrasoundRecords(Records):
         self.canvas = Canvas(**manifest["canvas"])
         self._frames = {
             one["name"]: [
-                Frame(
-                    one["name"],
-                    record,
-                    **{**frame, "points": np.reshape(frame["points"], (LANDMARKS, 2))},
-                )
+                Frame(one["name"], record, **frame | _arrays(frame))
                 for record, frame in enumerate(one["frames"])
             ]
             for one in manifest["patients"]
@@ -46,3 +43,8 @@ class UltrasoundRecords(Records):
         """uint8 (size, size)."""
         flat = self.shards[frame.patient].read(self.folder, frame.record, "image", "u1")
         return flat.reshape(self.canvas.size, self.canvas.size)
+
+
+def _arrays(frame: dict[str, Any]) -> dict[str, np.ndarray]:
+    shapes = {"points": (LANDMARKS, 2), "outline": OUTLINE_RAYS.shape}
+    return {name: np.reshape(frame[name], shapes[name]) for name in shapes if name in frame}

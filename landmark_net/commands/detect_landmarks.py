@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Settings, required
 from landmark_net.settings import DetectSettings
 
@@ -16,11 +16,10 @@ class Options(Settings):
 @command
 def main(options: Options, settings: DetectSettings) -> None:
     """Finds the six landmarks in unlabelled frames, in each input's own pixels."""
-    import_tensorflow_quietly()
-    from data_tools.ultrasound.contours import FOUND
+    from data_tools.ultrasound.contours import USABLE
     from landmark_net.files.detection import detect_all
     from landmark_net.inference import LandmarkDetector
 
     rows = detect_all(LandmarkDetector(options.ckpt), options.input, options.output, settings)
-    found = sum(row["status"] == FOUND for row in rows)
+    found = sum(row["status"] in USABLE for row in rows)
     print(f"Found a gland in {found} of {len(rows)} frames. Wrote {options.output}.")

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Settings, required, setting
+from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,7 +11,11 @@ class Options(Settings):
     ckpt: tuple[Path, ...] = required("Run folders, separated by commas or given one by one.")
     data: Path | None = setting(None, "Records to score; unset, the first run's own.")
     output: Path | None = setting(None, "Folder for the report; unset, inside the first run.")
-    split: str = setting("test", "The run's patients to score.", choices=("test", "validation"))
+    split: str = setting(
+        "test",
+        "The run's patients to score, or the frames of its training patients that it has not seen.",
+        choices=("test", "validation", "other_frames"),
+    )
 
 
 @command
@@ -18,7 +23,8 @@ def main(options: Options) -> None:
     """Prints Table 1 of Tuysuzoglu et al. 2018, with a column for each run."""
     import_tensorflow_quietly()
     from data_tools.ultrasound.records import UltrasoundRecords
-    from landmark_net.evaluation import evaluate, held_out
+    from landmark_net.evaluation import evaluate
+    from landmark_net.held_out import held_out
     from landmark_net.inference import LandmarkDetector
 
     detectors = [LandmarkDetector(folder) for folder in options.ckpt]

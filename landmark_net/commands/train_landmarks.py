@@ -1,8 +1,9 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data_tools.commands.flags import command, import_tensorflow_quietly
+from data_tools.commands.flags import command
 from data_tools.settings import Execution, Settings, init_from_setting, required, setting
+from data_tools.training.startup import import_tensorflow_quietly
 from landmark_net.settings import LandmarkSettings
 
 
@@ -27,7 +28,7 @@ def main(options: Options, settings: LandmarkSettings, execution: Execution) -> 
         from data_tools.phantoms.cohort import ultrasound_records
 
         canvas = Canvas(size=options.phantom_size, spacing_mm=options.phantom_spacing_mm)
-        records = ultrasound_records(canvas)
+        records, settings = ultrasound_records(canvas), replace(settings, generated_share=1.0)
     else:
         records = UltrasoundRecords(options.data)
     run = train_landmarks(

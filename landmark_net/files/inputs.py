@@ -30,6 +30,11 @@ class Input:
     path: Path
     row: Row | None = None
 
+    @property
+    def place(self) -> str:
+        """To put before a message."""
+        return f"{self.row.place}: " if self.row else ""
+
     def read(self, geometry: SweepGeometry) -> Part:
         row = self.row
         geometry = row_geometry(row, geometry) if row else geometry

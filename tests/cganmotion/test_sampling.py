@@ -17,7 +17,7 @@ from cganmotion.settings import SampleSettings
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Volume
 from data_tools.training.checkpoints import MODEL, save_weights
-from data_tools.training.export import onnx_runner
+from data_tools.training.frozen import onnx_runner
 from data_tools.volumes import read_field, read_volume
 from tests.helpers import flags, refusal
 
@@ -107,7 +107,7 @@ def test_exports_agree_with_keras(kind, request, motion_records, tmp_path):
     for given, expected in cases:
         served = saved.signatures["serving_default"](**given)["displacement"]
         np.testing.assert_allclose(served, expected, atol=1e-4)
-        np.testing.assert_allclose(onnx(*given.values()), expected, atol=1e-4)
+        np.testing.assert_allclose(onnx(*given.values())[0], expected, atol=1e-4)
 
 
 def test_a_symmetric_basis_model_mirrors_with_the_mr_and_exports(
@@ -120,7 +120,7 @@ def test_a_symmetric_basis_model_mirrors_with_the_mr_and_exports(
     np.testing.assert_allclose(mirrored, basis[:, ::-1] * [-1, 1, 1], atol=1e-4)
     export.export_motion(model, tmp_path)
     onnx = onnx_runner((tmp_path / "model.onnx").read_bytes())
-    mean = onnx(image.array[None, ..., None], np.zeros((1, 4), "f"))[0]
+    mean = onnx(image.array[None, ..., None], np.zeros((1, 4), "f"))[0][0]
     np.testing.assert_allclose(mean, basis[0], atol=1e-4)
 
 

@@ -6,7 +6,8 @@ from PIL import Image
 from data_tools.geometry import Grid
 from data_tools.identity import Seen, signature
 from data_tools.motion_records import MotionGrids
-from data_tools.phantoms.anatomy import Anatomy, texture
+from data_tools.phantoms.anatomy import Anatomy
+from data_tools.phantoms.noise import texture
 from tests.helpers import blob, oblique_grid
 
 

@@ -9,17 +9,30 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from data_tools.geometry import Grid, Volume
+from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import RAYS
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.records import Frame
+from data_tools.volumes import write_volume
 from landmark_net import LandmarkDetector, metrics
 from landmark_net.commands import train_landmarks
 from landmark_net.commands.eval_landmarks import main
-from landmark_net.evaluation import held_out
+from landmark_net.held_out import held_out
 from landmark_net.runs import LandmarkRun, split_of
 from landmark_net.settings import LandmarkSettings
 from landmark_net.training import train_landmarks as train
-from tests.helpers import assert_same_checkpoint, flags, read_rows, refusal, summaries, write_table
+from tests.helpers import (
+    ROOT,
+    assert_same_checkpoint,
+    flags,
+    point_cells,
+    read_rows,
+    refusal,
+    ring_frame,
+    summaries,
+    write_table,
+)
 
 
 def test_dice_and_contour_distance_of_circles():
@@ -125,7 +138,59 @@ def test_overlays_come_worst_first_with_targets_predictions_and_the_contour(
     assert main(flags(ckpt=landmark_run)) == 0
     errors = []
     for axes in (one for one in drawn[0].axes if one.lines):
-        target, predicted = (line.get_xydata() for line in axes.lines)
+        target, predicted, _ = (line.get_xydata() for line in axes.lines)
         errors.append(np.linalg.norm(target - predicted, axis=1).mean())
-        assert len(axes.images) == 2 and len(axes.patches) == 1
+        assert len(axes.images) == 2 and len(axes.patches) == 2
+        assert [text.get_text() for text in axes.texts] == [*"123456", "10 mm"]
+        assert np.ptp(axes.lines[-1].get_xdata()) * 32 * 2.0 == pytest.approx(10)
+    assert "True outline" in [text.get_text() for text in drawn[0].legends[0].texts]
     assert len(errors) == 8 and errors == sorted(errors, reverse=True)
+
+
+def test_a_frame_that_loses_a_landmark_to_cropping_counts_against_the_score(
+    landmark_run, tmp_path, capsys
+):
+    pixels, points = ring_frame(np.random.default_rng(3), (70, 160), centre_mm=(26, 0))
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    row = {"patient": "new", "image": "a.png", "spacing_x_mm": 0.8, "spacing_y_mm": 1}
+    table = write_table(tmp_path / "t.csv", [row | point_cells(points)])
+    convert_ultrasound(table, tmp_path / "records", LandmarkRun.open(landmark_run).canvas)
+    assert main(flags(ckpt=landmark_run, data=tmp_path / "records", output=tmp_path / "e")) == 0
+    assert "1 lose a landmark to cropping" in capsys.readouterr().out
+    report = json.loads((tmp_path / "e/metrics.json").read_text())
+    assert max(report["models"]["Multitask"]["landmarks"]["mean_mm"]) > 4
+
+
+def test_five_annotations_of_one_patient_adapt_a_detector(landmark_run, tmp_path, capsys):
+    """The gland's edge is 4 mm outside the ring that the first detector learnt to find."""
+    grid = Grid((64, 64, 21), np.diag([-1.0, -1, 1, 1]))
+    offsets = grid.points() - grid.centre
+    offsets[..., 0] -= 4 * np.sin(offsets[..., 2] * 2 * np.pi / 10)
+    radii = np.hypot(offsets[..., 0], offsets[..., 1])
+    image = 200 * np.exp(-(((radii - 16) / 2) ** 2)) + 40 * np.random.default_rng(0).random(
+        grid.shape
+    )
+    write_volume(tmp_path / "us.nii", Volume(image.astype(np.uint8), grid))
+    write_volume(tmp_path / "gland.nii", Volume(np.uint8(radii < 20), grid))
+    row, canvas = (
+        {"patient": "me", "image": "us.nii", "mask": "gland.nii"},
+        Canvas(size=32, spacing_mm=2),
+    )
+    for name, rows in (("five", [row | {"frame": n} for n in range(0, 21, 5)]), ("all", [row])):
+        convert_ultrasound(write_table(tmp_path / f"{name}.csv", rows), tmp_path / name, canvas)
+    run = tmp_path / "run"
+    values = {"data": tmp_path / "five", "run_dir": run, "sigma_mm": 3, "steps": 120}
+    values = {"flagfile": ROOT / "landmarks_adapt.flags", **values, "generated_share": 0}
+    assert "--init_from" in refusal(train_landmarks.main, capsys, **values)
+    assert train_landmarks.main(flags(**values, init_from=landmark_run)) == 0
+    assert "adapted to one patient" in capsys.readouterr().err
+    assert "--split=other_frames" in refusal(main, capsys, ckpt=run, data=tmp_path / "all")
+    both = f"{run},{landmark_run}"
+    assert main(flags(ckpt=both, data=tmp_path / "all", split="other_frames")) == 0
+    assert "16 frames of one patient whose other frames were trained on" in capsys.readouterr().out
+    report = json.loads((run / "evaluation/metrics.json").read_text())
+    assert not report["held_out"]
+    _, _, between, adapted, before = (one.get("volume_dice") for one in report["models"].values())
+    assert adapted > 0.94 > between > before
+    # Between annotations the gland swings out by 4 sin(36) and 4 sin(72) mm.
+    assert report["models"]["Interpolation"]["mean_mm"] == pytest.approx(3.08, abs=0.2)

@@ -1,3 +1,4 @@
+import json
 from dataclasses import astuple
 
 import keras
@@ -9,10 +10,12 @@ from scipy import special
 from data_tools.commands.flags import parse_flags
 from data_tools.training.checkpoints import load_weights
 from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import RAYS
 from landmark_net import LandmarkGan, losses, metrics
 from landmark_net.commands.train_landmarks import Options
 from landmark_net.layers import UpConv2D
 from landmark_net.networks import build_detector, build_discriminator
+from landmark_net.runs import LandmarkRun
 from landmark_net.settings import LandmarkSettings
 from landmark_net.training import keep_if_best
 from tests.helpers import ROOT, normalized_by, with_random_weights
@@ -33,7 +36,8 @@ def test_the_papers_architecture():
         for network in networks
     )
     encoder = [(5, 512 // 2**level, width) for level, width in enumerate(widths)]
-    assert detector == [*encoder, *encoder[::-1], (1, 512, 8)]
+    decoder = [(5, size, width // 2) for _, size, width in encoder[::-1]]
+    assert detector == [*encoder, *decoder, (1, 512, 8)]
     sizes = [512, 128, 32, 8, 4, 2]
     assert discriminator == [*zip([5] * 6, sizes, [*widths, 512], strict=True), (1, 1, 1)]
 
@@ -119,7 +123,7 @@ def test_equation_five_and_alternating_updates(variant, ultrasound_records, monk
 
 def test_the_adversarial_detector_learns_and_d_reaches_it(ultrasound_records):
     values = {"filters": 8, "sigma_mm": 3, "steps": 500, "learning_rate": 0.01}
-    gan = LandmarkGan(LandmarkSettings(**values, adversarial_ramp=1), SMALL)
+    gan = LandmarkGan(LandmarkSettings(**values), SMALL)
     gan.compile()
     names = ultrasound_records.patients
     dataset, quietly = gan.dataset(ultrasound_records, names[:32]), {"shuffle": False, "verbose": 0}
@@ -152,5 +156,42 @@ def test_the_papers_flags_are_the_defaults():
     options, settings = parse_flags(
         [Options, LandmarkSettings], [f"--flagfile={ROOT}/landmarks.flags"]
     )
-    assert settings == LandmarkSettings(batch_size=settings.batch_size)
+    assert settings == LandmarkSettings()
     assert (options.phantom_size, options.phantom_spacing_mm) == astuple(Canvas()) == (512, 0.169)
+
+
+def test_equation_one_is_summed_over_the_area_of_the_landmarks():
+    """So neither padding nor resolution changes its balance with Eq. 4."""
+
+    def loss(size, spacing_mm, **values):
+        # A stand-in that is sure of the background everywhere misses each landmark by 12 nats.
+        image = keras.Input((size, size, 1))
+        sure = keras.layers.Dense(7, kernel_initializer="zeros")
+        detector = keras.Model(image, sure(image))
+        sure.bias.assign([0.0] * 6 + [12.0])
+        settings = LandmarkSettings(variant="baseline", **values)
+        gan = LandmarkGan(settings, Canvas(size=size, spacing_mm=spacing_mm), detector=detector)
+        gan.compile()
+        points = np.float32(size / 2 + 18 / spacing_mm * RAYS)[None]
+        batch = {"image": np.zeros((1, size, size, 1), "f4"), "points": points}
+        return float(gan.test_step(batch)["loss/landmarks"])
+
+    assert [loss(64, 1), loss(128, 1), loss(128, 0.5)] == pytest.approx([12] * 3, rel=0.01)
+    assert loss(64, 1, loss_per="pixel") == pytest.approx(12 * 6 * 2 * np.pi * 1.7**2 / 64**2, 0.01)
+
+
+@pytest.mark.parametrize("filters", [8, 32])
+def test_no_two_landmarks_start_on_one_channel(filters):
+    kernel = LandmarkGan(LandmarkSettings(filters=filters), SMALL).detector.get_layer("head").kernel
+    used = kernel.numpy()[0, 0] != 0
+    assert (used.sum(axis=1) == 1).all() and used.any(axis=0).all()
+
+
+def test_an_earlier_run_keeps_its_wider_decoder_and_its_losses(landmark_run, tmp_path):
+    described = json.loads((landmark_run / "run.json").read_text()) | {"format_version": 1}
+    del described["settings"]["decoder_filters"], described["settings"]["loss_per"]
+    described["settings"]["filters"] = 32
+    (tmp_path / "run.json").write_text(json.dumps(described | {"model": {}}))
+    resumed = LandmarkSettings().completed(LandmarkRun.open(tmp_path).settings)
+    assert resumed.loss_per == "pixel"
+    assert build_detector(resumed, 32).get_layer("decoder4").filters == 512

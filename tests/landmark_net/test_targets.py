@@ -67,8 +67,8 @@ def test_augmentation_moves_image_and_points_together(seed):
     spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
     *motion, _ = random_motions([seed, 0], 1, LandmarkSettings(augmentation="combined"), 0.676)
     image = move_images(spot[None, ..., None], *motion).numpy()[0, ..., 0]
-    points = move_points(np.float32([[[60.3, 35.6]]]), *motion, 96)
-    np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], points[0, 0], atol=0.02)
+    point = move_points(np.array([60.3, 35.6]), *(one[0].numpy() for one in motion), 96)
+    np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], point, atol=0.02)
 
 
 def test_the_papers_augmentation_triples_the_data():

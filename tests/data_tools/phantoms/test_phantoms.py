@@ -1,27 +1,91 @@
 import json
 
+import nibabel as nib
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
 
 from cganmotion.commands import eval_cgan, sample_motion, train_basis
-from data_tools.geometry import origins
+from data_tools.geometry import Grid, origins
 from data_tools.io.synthetic import NOTICE, is_synthetic
 from data_tools.phantoms import cohort
 from data_tools.phantoms.anatomy import Anatomy
-from data_tools.phantoms.ultrasound import scan
+from data_tools.phantoms.ultrasound import Examination, training_frame
+from data_tools.phantoms.unseen import SimulatedProbe
 from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import OUTLINE_RAYS, RAYS, landmarks_of_mask
 from tests.helpers import flags
 
 
-def test_a_sweep_is_seeded_and_annotated_on_the_deformed_gland():
-    anatomy = Anatomy(np.random.default_rng(1))
-    sweep, again = (scan(anatomy, np.random.default_rng(2)) for _ in range(2))
-    np.testing.assert_array_equal(sweep.image.array, again.image.array)
-    indices = [[*point, k] for k, points in sweep.landmarks.items() for point in points]
-    points = sweep.image.grid.to_mm(indices)
+@given(st.integers(0, 2**31))
+def test_outlines_are_those_of_the_mask_and_end_with_it(seed):
+    examination = Examination.random(np.random.default_rng(seed), off_centre_mm=3)
+    heights = np.linspace(-1.5, 1.5, 7) * examination.anatomy.radii[2]
+    _, gland = examination.sweep(heights, 160, 0.6)
+    outlines = [examination.outline(height) for height in heights]
+    assert outlines[0] is None and outlines[-1] is None
+    assert not gland.array[..., [0, -1]].any()
+    for frame in (2, 3, 4):
+        expected = (landmarks_of_mask(gland.array.T[frame], OUTLINE_RAYS) - 79.5) * 0.6
+        assert np.linalg.norm(outlines[frame] - expected, axis=1).mean() < 0.3
+
+
+def test_training_labels_lie_on_the_edges_that_the_frames_show():
+    rng, canvas = np.random.default_rng(0), Canvas(size=128, spacing_mm=0.676)
+    frames = [training_frame(rng, canvas) for _ in range(120)]
+    labelled = [(pixels, points) for pixels, points in frames if points is not None]
+    assert 0.1 < 1 - len(labelled) / len(frames) < 0.35
+
+    def contrast(shift):
+        steps = []
+        for pixels, points in labelled:
+            smooth = ndimage.gaussian_filter(pixels.astype(float), 1)
+            inner, outer = (points + (shift + side) * RAYS for side in (-2, 2))
+            values = [
+                ndimage.map_coordinates(smooth, one.T[::-1], order=1) for one in (inner, outer)
+            ]
+            steps.append(np.abs(values[1] - values[0])[1:])
+        return np.median(steps)
+
+    assert contrast(0) > 1.3 * max(contrast(-6), contrast(7)) > 0
+
+
+def test_a_sweep_is_seeded_and_shows_the_gland_as_the_simulation_deformed_it():
+    def scanned():
+        anatomy, rng = Anatomy(np.random.default_rng(1)), np.random.default_rng(2)
+        probe = SimulatedProbe(anatomy, rng)
+        return (
+            anatomy,
+            probe,
+            *Examination(anatomy, rng, probe).sweep(np.arange(-6, 7, 4), 128, 0.7),
+        )
+
+    anatomy, probe, image, gland = scanned()
+    np.testing.assert_array_equal(image.array, scanned()[2].array)
+    edge = [[*point, k] for k in range(4) for point in landmarks_of_mask(gland.array.T[k])]
+    points = gland.grid.to_mm(edge)
     deformed, still = (
-        np.abs(anatomy.gland(p) - 1).mean() for p in (origins(sweep.field, points), points)
+        np.abs(anatomy.gland(p) - 1).mean() for p in (origins(probe.field, points), points)
     )
-    assert deformed < 0.04 < still
+    assert deformed < 0.01 < still
+
+
+def test_glands_span_the_sizes_of_the_example_pairs(outside_data):
+    def extents(points):
+        return np.ptp(np.percentile(points, [0.2, 99.8], axis=0), axis=0)
+
+    files = sorted((outside_data / "data/mrus_pairs").rglob("fixed_labels/*.nii*"))
+    real = [1.5 * extents(np.argwhere(nib.load(path).dataobj[..., 0] > 0.5)) for path in files]
+    cube, generated = Grid.cube(np.zeros(3), 40, 2.5).points().astype(np.float32), []
+    for seed in range(100):
+        one = Examination.random(np.random.default_rng(seed))
+        points = cube + np.float32(one.anatomy.centre)
+        generated.append(extents(points[one.anatomy.gland(one.probe.undeformed(points)) < 1]))
+    real = np.array(real)[:, [1, 0, 2]]  # Stored as posterior, left, superior.
+    assert len(real) == 73
+    np.testing.assert_allclose(np.median(generated, axis=0), np.median(real, axis=0), rtol=0.15)
+    assert ((real >= np.min(generated, axis=0)) & (real <= np.max(generated, axis=0))).mean() > 0.95
 
 
 def test_the_synthetic_mark_reaches_logs_reports_and_predictions(tmp_path, monkeypatch, capsys):

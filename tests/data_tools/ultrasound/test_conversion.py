@@ -7,8 +7,8 @@ from data_tools.geometry import Grid
 from data_tools.io.tables import read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.sweeps import read_sweep, row_spacing
-from data_tools.ultrasound.annotations import read_landmarks
-from data_tools.ultrasound.contours import POINT_COLUMNS, RAYS
+from data_tools.ultrasound.annotations import read_annotations
+from data_tools.ultrasound.contours import OUTLINE_RAYS, POINT_COLUMNS, RAYS, landmarks_of
 from data_tools.ultrasound.records import UltrasoundRecords
 from data_tools.volumes import write_volume
 from tests.helpers import blob, ellipsoid, flags, point_cells, refusal, ring_rows, write_table
@@ -36,6 +36,7 @@ def test_a_mask_on_unequal_pixels_gives_rays_sixty_degrees_apart_in_mm(tmp_path)
     row = {"patient": "p", "image": "a.png", "mask": "a.png"}
     (frame,) = converted(tmp_path, [row | {"spacing_x_mm": 0.25, "spacing_y_mm": 0.5}])
     np.testing.assert_allclose(frame.points, 31.5 + 20 * RAYS, atol=0.3)
+    np.testing.assert_allclose(frame.outline, 31.5 + 20 * OUTLINE_RAYS, atol=0.3)
 
 
 def test_markups_and_a_mask_on_another_grid_agree_in_a_ras_volume(tmp_path):
@@ -48,6 +49,7 @@ def test_markups_and_a_mask_on_another_grid_agree_in_a_ras_volume(tmp_path):
     frames = converted(tmp_path, [row | {"markups": "p.mrk.json"}, row | {"mask": "m.nii"}])
     assert [frame.frame for frame in frames] == [2, 0, 1, 2, 3, 4]
     np.testing.assert_allclose(frames[0].points, 31.5 + 15 * RAYS, atol=1e-3)
+    assert [frame.outline is None for frame in frames] == [True] + [False] * 5
     np.testing.assert_allclose(frames[3].points, frames[0].points, atol=0.5)
 
 
@@ -63,10 +65,10 @@ def test_bad_rows_are_all_reported_and_nothing_is_written(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_landmark_lost_by_cropping_is_reported_and_left_out(tmp_path, capsys):
+def test_a_landmark_lost_by_cropping_is_reported_and_kept(tmp_path, capsys):
     rows = ring_rows(tmp_path, 1)
     rows[1] |= {"x2": 1}
-    assert [frame.image for frame in converted(tmp_path, rows)] == ["0_0.png"]
+    assert [frame.image for frame in converted(tmp_path, rows)] == ["0_0.png", "0_1.png"]
     assert "row 3, frame 0: landmark 2 is lost by cropping" in capsys.readouterr().err
 
 
@@ -81,5 +83,5 @@ def test_the_mask_rule_gives_hc18s_points(outside_data):
     masks, given = (read_table(folder / name, ["image"]) for name in ("masks.csv", "landmarks.csv"))
     for mask, row in list(zip(masks, given, strict=True))[::25]:
         sweep = read_sweep(row.path("image"), row_spacing(row))
-        expected = read_landmarks(row, sweep)[0]
-        assert read_landmarks(mask, sweep)[0] == pytest.approx(expected, abs=0.75)
+        expected = read_annotations(row, sweep)[0]
+        assert landmarks_of(read_annotations(mask, sweep)[0]) == pytest.approx(expected, abs=0.75)

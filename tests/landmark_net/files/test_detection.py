@@ -12,8 +12,9 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.markups import read_markups
 from data_tools.settings import SweepGeometry
-from data_tools.training.export import onnx_runner
-from data_tools.ultrasound.contours import POINT_COLUMNS, SPACE_COLUMNS
+from data_tools.sweeps import Sweep
+from data_tools.training.frozen import onnx_runner
+from data_tools.ultrasound.contours import POINT_COLUMNS, SPACE_COLUMNS, closed_spline, fill
 from data_tools.volumes import read_volume, write_volume
 from landmark_net.commands import export_landmarks
 from landmark_net.commands.detect_landmarks import main
@@ -93,7 +94,7 @@ def test_exports_agree_with_keras(detector, tmp_path):
     served = saved.signatures["serving_default"](image=images)["maps"]
     np.testing.assert_allclose(served, expected, atol=1e-5)
     onnx = onnx_runner((tmp_path / "model.onnx").read_bytes())
-    np.testing.assert_allclose(onnx(images), expected, atol=1e-5)
+    np.testing.assert_allclose(onnx(images)[0], expected, atol=1e-5)
 
 
 def test_only_earlier_detections_are_replaced_and_their_files_go_with_them(detector, tmp_path):
@@ -135,3 +136,36 @@ def test_tracked_frames_are_turned_upright_and_give_points_in_space(detector, tm
         expected = apply_affine(pose, np.column_stack([[95, 69] - POINTS, np.zeros(6)]))
         np.testing.assert_allclose(numbers(row, SPACE_COLUMNS), expected, atol=2.5)
     assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 12
+
+
+@pytest.mark.parametrize("shape", [(70, 160), (70, 76)], ids=["canvas", "frame"])
+def test_a_gland_that_runs_off_the_canvas_or_the_frame_is_not_ok(detector, shape):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        pixels, points = ring_frame(rng, shape, centre_mm=(rng.uniform(20, 25), 0))
+        assert (points[:, 0] - (shape[1] - 1) / 2).max() * 0.8 > 31
+        assert detector.detect(Sweep(pixels[None], SPACING)).status in ("incomplete", "no_gland")
+
+
+def test_a_sweep_mends_a_lost_frame_unless_the_papers_result_is_asked_for(
+    landmark_run, tmp_path, capsys
+):
+    frames = np.stack([PIXELS] * 7)
+    frames[3] = np.random.default_rng(0).integers(0, 255, PIXELS.shape)
+    grid = Grid(frames.T.shape, np.diag([-0.8, -1, 1, 1]))
+    true = fill(closed_spline(POINTS), PIXELS.shape)
+    write_volume(tmp_path / "us.nii", Volume(frames.T, grid))
+    write_volume(tmp_path / "true.nii", Volume(np.uint8([true] * 7).T, grid))
+    values = {"ckpt": landmark_run, "input": tmp_path / "us.nii", "output": tmp_path / "p.csv"}
+    values |= {"reference": tmp_path / "true.nii", "masks": True, "overlays": True}
+    for frame_by_frame, status, count in ((True, "no_gland", 6), (False, "mended", 7)):
+        assert main(flags(**values, frame_by_frame=frame_by_frame)) == 0
+        assert [row["status"] for row in read_rows(values["output"])][2:5] == ["ok", status, "ok"]
+        mask = read_volume(next(tmp_path.glob("p_files/*mask.nii.gz"))).array.T > 0
+        assert mask.any(axis=(1, 2)).sum() == count
+        dice = 2 * (mask & true).sum() / (mask.sum() + 7 * true.sum())
+        assert f"true.nii: {dice:.3f}." in capsys.readouterr().err
+    assert len(read_boundary(values["output"], SweepGeometry())[0].points) >= 36
+    overlay = np.array(Image.open(next(tmp_path.glob("p_files/*0003.png"))))
+    for colour in ((0, 255, 0), (0, 191, 255)):  # The true outline, and the detected one.
+        assert (overlay[:300] == colour).all(axis=-1).sum() > 300

@@ -1,0 +1,47 @@
+"""Trained networks in ONNX Runtime, which starts and runs far sooner than TensorFlow."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from data_tools.io.files import atomic_file, user_cache, visible
+
+Runner = Callable[..., list[np.ndarray]]
+_KEPT_COPIES = 64
+
+
+def onnx_runner(model: bytes) -> Runner:
+    """From the model's inputs, in order, to its outputs."""
+    options = onnxruntime.SessionOptions()
+    # Spinning threads would take the cores from the NumPy work between two frames.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    names = [one.name for one in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def frozen_copy(name: str, sources: Iterable[Path], convert: Callable[[], bytes]) -> Runner:
+    """Converts once for each state of the `sources`: a run's files, and the code that builds it.
+
+    The copy is kept in the user's cache, so the run itself may be read-only.
+    """
+    digest = hashlib.sha256(name.encode())
+    for source in [*sources, *sorted(Path(__file__).parent.glob("*.py"))]:
+        digest.update(source.read_bytes())
+    path = user_cache() / "onnx" / f"{digest.hexdigest()}.onnx"
+    with contextlib.suppress(Exception):  # A copy that is missing or damaged is made again.
+        return onnx_runner(path.read_bytes())
+    model = convert()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with atomic_file(path) as partial:
+            partial.write_bytes(model)
+        for old in sorted(visible(path.parent), key=lambda one: -one.stat().st_mtime)[
+            _KEPT_COPIES:
+        ]:
+            old.unlink()
+    return onnx_runner(model)

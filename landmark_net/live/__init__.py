@@ -1,0 +1,1 @@
+"""Frames in and landmarks out, over OpenIGTLink."""

@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_tools.geometry import Grid
+from data_tools.sweeps import Sweep
+from data_tools.ultrasound.contours import RAYS
+from landmark_net.detections import Detection
+from landmark_net.whole_sweeps import as_one_gland
+
+HEIGHTS = np.arange(-35.0, 36)
+SWEEP = Sweep(np.zeros((71, 2, 2)), 0.5, Grid((2, 2, 71), np.diag([-0.5, -0.5, 1, 1])))
+
+
+def seen(radius_mm, peaks=0.5, in_view=True):
+    points = 100 + 2 * radius_mm * RAYS
+    return Detection.of(points, points, np.ones(6) * peaks, 0.5, np.full(6, True) & in_view)
+
+
+def ball(radius=20.5, heights=HEIGHTS):
+    return [seen(np.sqrt(radius**2 - z**2)) if abs(z) < radius else seen(9, 0.01) for z in heights]
+
+
+def as_one(detections, sweep=SWEEP):
+    return as_one_gland([(sweep, frame) for frame in range(len(detections))], detections)
+
+
+def statuses(detections):
+    return [one.status for one in detections]
+
+
+@given(st.floats(12, 30), st.sampled_from([0.5, 1, 2, 5, -1]))
+def test_a_gland_that_was_seen_well_is_left_as_it_is(radius, step):
+    heights = np.arange(-35, 35, abs(step))
+    grid = Grid((2, 2, len(heights)), np.diag([-0.5, -0.5, step, 1]))
+    detections = ball(radius, heights)
+    assert as_one(detections, Sweep(np.zeros(grid.shape).T, 0.5, grid)) == detections
+
+
+@pytest.mark.parametrize("sweep", [SWEEP, replace(SWEEP, grid=None)], ids=["placed", "loop"])
+def test_stray_landmarks_and_lost_frames_are_mended_and_marked(sweep):
+    true, detections = ball(), ball()
+    for frame in (30, 31):
+        detections[frame] = seen(np.where(np.arange(6) == 3, 11, 20)[:, None])
+    detections[37], detections[42] = seen(4, 0.01), seen(19.3, [0.5] * 5 + [0.01])
+    assert statuses([detections[37], detections[42]]) == ["no_gland", "incomplete"]
+    mended = as_one(detections, sweep)
+    assert [n for n, one in enumerate(mended) if one.status == "mended"] == [30, 31, 37, 42]
+    for frame in (30, 31, 37, 42):
+        assert np.abs(mended[frame].points - true[frame].points).max() * 0.5 < 1
+    assert mended[30].confidence.tolist() == [0.5, 0.5, 0.5, 0, 0.5, 0.5]
+
+
+def test_whatever_lies_beyond_the_ends_is_no_gland():
+    detections = ball()
+    detections[2:5] = [seen(15)] * 3  # Apart from the gland.
+    detections[52:] = [seen(11)] * 19  # Joined to its base, as the bladder's neck is.
+    found = HEIGHTS[np.isin(statuses(as_one(detections)), ["ok", "mended"])]
+    assert found.min() == -20 and 18 <= found.max() <= 23.5
+
+
+def test_a_loop_may_leave_the_gland_and_come_back():
+    detections = ball() + ball()
+    assert as_one(detections, Sweep(np.zeros((142, 2, 2)), 0.5)) == detections
+
+
+def test_a_cropped_landmark_is_never_made_up():
+    detections = ball()
+    detections[33:38] = [seen(20.3, in_view=np.arange(6) != 3)] * 5
+    assert statuses(as_one(detections)[32:39]) == ["ok", *["incomplete"] * 5, "ok"]
