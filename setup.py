@@ -28,7 +28,6 @@ setup(
         "beautifulsoup4>=4.15",
         "cattrs>=26.2",
         "defusedxml>=0.7.1",
-        "felupe>=12.3",
         "filelock>=4.7",
         "h5py>=3.14",
         "highdicom>=0.28.2",
@@ -60,6 +59,13 @@ setup(
         "gpu": ["tensorflow[and-cuda]>=2.22,<3"],
         "dask": ["distributed>=2026.11"],
         "live": ["pyigtl>=0.3.4"],
-        "dev": ["hypothesis>=6.179", "mypy>=2.5,<2.6", "pytest>=9.2", "ruff>=0.17.8,<0.18"],
+        "dev": [
+            "felupe>=12.3",
+            "hypothesis>=6.179",
+            "mypy>=2.5,<2.6",
+            "pytest>=9.2",
+            "pytest-xdist>=3.9",
+            "ruff>=0.17.8,<0.18",
+        ],
     },
 )

@@ -1,116 +1,132 @@
-"""`make bench`: prints the table and writes benchmarks/out/results.json.
+"""`make bench`: prints two tables, and writes them and their figures to benchmarks/out.
 
-Arguments, such as `detection` or `cpu`, choose cases and sizes.
+Arguments, such as `detection`, `commands` or `cpu`, choose cases and sizes.
 """
 
-import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from benchmarks import commands
 from cganmotion.gan.convolutions import needs_planar_gradients
 from data_tools.io.files import write_json
 from data_tools.reporting.tables import markdown_table
 
 OUT = Path("benchmarks/out")
 SIZES = ("cpu", "paper")
-# The title, and the baseline's oneDNN settings, of which the fastest counts.
-COMPARED = {
-    "motion_step": ("cGAN training step", ("0", "1")),
-    "landmark_step": ("Landmark training step", (None,)),
-    "sampling": ("10,000 fields", ("0", "1")),
-    "errors": ("Both errors, 10,000 x 512", (None,)),
-    "detection": ("Detection, one frame", (None,)),
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    case: str
+    baselines: tuple[tuple[str, str], ...]  # A side and its oneDNN setting. The fastest counts.
+    sizes: tuple[str, ...] = SIZES
+
+
+def _without(layer: str, case: str) -> Comparison:
+    return Comparison(f"A step with and without {layer}", case, ((layer, "1"),), SIZES[:1])
+
+
+_STOCK = (("stock", "0"), ("stock", "1"))
+# Without AVX-512, a stock 3D step takes minutes under oneDNN.
+_STOCK_3D = _STOCK[:1] if needs_planar_gradients() else _STOCK
+_MOTION_LAYERS = ("PlanarConv3D", "PlanarConv3DTranspose", "ConcatConv3D", "RowBatchNormalization")
+COMPARISONS = {
+    "motion_step": Comparison("cGAN training step", "motion_step", _STOCK_3D),
+    "landmark_step": Comparison("Landmark training step", "landmark_step", _STOCK),
+    "sampling": Comparison("512 fields", "sampling", _STOCK),
+    "errors": Comparison("Both errors, 10,000 x 512", "errors", _STOCK[1:], SIZES[:1]),
+    "detection": Comparison("Detection, against Keras", "detection", _STOCK),
+    "onnx": Comparison("Detection, against stock layers in ONNX", "detection", (("onnx", "1"),)),
+    "frame_rate": Comparison("Pixels to points", "frame_rate", ()),
+    "solve": Comparison("One solve, against FElupe", "solve", _STOCK[1:], SIZES[:1]),
+    "motion_input": Comparison("cGAN step, disk and memory", "motion_input", _STOCK[1:], SIZES[:1]),
+    "landmark_input": Comparison(
+        "Landmark step, disk and memory", "landmark_input", _STOCK[1:], SIZES[:1]
+    ),
+    **{name: _without(name, "motion_step") for name in _MOTION_LAYERS},
+    **{name: _without(name, "landmark_step") for name in ("UpConv2D", "TrimmedConv2D")},
 }
-# Each of our layer classes, and the step in which it is timed against the stock layer.
-LAYERS = {
-    "PlanarConv3D": "motion_step",
-    "PlanarConv3DTranspose": "motion_step",
-    "ConcatConv3D": "motion_step",
-    "RowBatchNormalization": "motion_step",
-    "UpConv2D": "landmark_step",
-    "TrimmedConv2D": "landmark_step",
-}
-ALONE = {
-    "motion_input": "cGAN step fed from disk",
-    "landmark_input": "Landmark step fed from disk",
-    "frame_rate": "Pixels to points",
-}
 
 
-@functools.cache
-def measure(case: str, size: str, side: str, onednn: str | None, folder: str) -> dict[str, Any]:
-    """`onednn` of None leaves TensorFlow its own default."""
-    environment = {k: v for k, v in os.environ.items() if k != "TF_ENABLE_ONEDNN_OPTS"}
-    environment |= {"TF_ENABLE_ONEDNN_OPTS": onednn} if onednn else {}
-    command = [sys.executable, "-m", "benchmarks.cases", case, size, side, folder]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+class Worker:
+    """A process of `benchmarks.cases`."""
+
+    def __init__(self, stack: ExitStack, onednn: str, *arguments: str) -> None:
+        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.cases", *arguments],
+            env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            text=True,
+        )
+        self.process = stack.enter_context(process)
+        self.check = json.loads(self._line())
+
+    def seconds(self) -> float:
+        print(file=self.process.stdin, flush=True)
+        return float(self._line())
+
+    def _line(self) -> str:
+        if not (line := self.process.stdout and self.process.stdout.readline()):
+            self.log.seek(0)
+            sys.exit(f"{self.process.args!r} failed:\n{self.log.read()[-3000:]}")
+        return line
 
 
-def compare(case: str, size: str, folder: str) -> tuple[dict[str, Any], list[str]]:
-    ours = measure(case, size, "ours", "1", folder)
-    settings = COMPARED[case][1]
-    if case == "motion_step" and needs_planar_gradients():
-        settings = ("0",)  # With oneDNN, a stock step takes minutes on this CPU.
-    baselines = {one: measure(case, size, "stock", one, folder) for one in settings}
-    for baseline in baselines.values():
-        np.testing.assert_allclose(ours["check"], baseline["check"], rtol=5e-3, atol=1e-4)
-    stock = min(one["seconds"] for one in baselines.values())
-    result = {"seconds": ours["seconds"], "baseline_seconds": stock}
-    result |= {"speed_up": stock / ours["seconds"]}
-    result["baselines"] = {f"onednn={key}": one["seconds"] for key, one in baselines.items()}
-    note = f"{result['speed_up']:.2f}x"
-    return result, [f"{1000 * ours['seconds']:,.1f}", f"{1000 * stock:,.1f}", note]
+def compare(comparison: Comparison, size: str, folder: str) -> dict[str, float]:
+    """The sides take turns, so that drift in the machine's speed hits them alike."""
+    with ExitStack() as stack:
+        workers = [
+            Worker(stack, onednn, comparison.case, size, side, folder)
+            for side, onednn in (("ours", "1"), *comparison.baselines)
+        ]
+        for worker in workers[1:]:
+            np.testing.assert_allclose(workers[0].check, worker.check, rtol=5e-3, atol=1e-4)
+        rounds = [[worker.seconds() for worker in workers] for _ in range(_ROUNDS)]
+    ours, *baselines = np.median(rounds, axis=0)
+    return {"seconds": ours} | ({"baseline_seconds": min(baselines)} if baselines else {})
 
 
-def alone(case: str, size: str, folder: str) -> tuple[dict[str, Any], list[str]]:
-    result = measure(case, size, "ours", "1", folder)
-    if "seconds" in result:
-        seconds = result["seconds"]
-        return result, [f"{1000 * seconds:,.1f}", "-", f"{1 / seconds:,.0f} frames/s"]
-    return result, [f"{1000 * result['step_seconds']:,.1f}", "-", f"{result['extra']:+.1%} time"]
-
-
-def layer(name: str, size: str, folder: str) -> tuple[dict[str, Any], list[str]]:
-    ours, stock = (measure(LAYERS[name], size, side, "1", folder) for side in ("ours", name))
-    np.testing.assert_allclose(ours["check"], stock["check"], rtol=5e-3, atol=1e-4)
-    times = {"seconds": ours["seconds"], "baseline_seconds": stock["seconds"]}
-    cells = [f"{1000 * seconds:,.1f}" for seconds in times.values()]
-    return times, [*cells, f"{stock['seconds'] / ours['seconds']:.2f}x"]
+def cells(seconds: float, baseline_seconds: float | None = None) -> list[str]:
+    if baseline_seconds is None:
+        return [f"{1000 * seconds:,.1f}", "-", f"{1 / seconds:,.1f} a second"]
+    both = [f"{1000 * one:,.1f}" for one in (seconds, baseline_seconds)]
+    return [*both, f"{baseline_seconds / seconds:.2f}x"]
 
 
 def main() -> None:
-    titles = {case: title for case, (title, _) in COMPARED.items()} | ALONE
-    titles |= {name: f"A step with and without {name}" for name in LAYERS}
-    if unknown := set(sys.argv[1:]) - {*titles, *SIZES}:
-        sys.exit(f"{unknown.pop()}: is not one of {', '.join([*titles, *SIZES])}.")
-    cases, sizes = (
-        [one for one in all_ if one in sys.argv] or list(all_) for all_ in (titles, SIZES)
-    )
-    chosen = [(case, size) for case in cases for size in sizes]
-    chosen = [(case, size) for case, size in chosen if case not in LAYERS or size == sizes[0]]
+    names = [*COMPARISONS, "commands"]
+    if unknown := set(sys.argv[1:]) - {*names, *SIZES}:
+        sys.exit(f"{unknown.pop()}: is not one of {', '.join([*names, *SIZES])}.")
+    cases, sizes = ([one for one in all_ if one in sys.argv] or all_ for all_ in (names, SIZES))
+    chosen = [(name, size) for name in cases if name in COMPARISONS for size in sizes]
+    chosen = [(name, size) for name, size in chosen if size in COMPARISONS[name].sizes]
     results, rows = {}, []
     with tempfile.TemporaryDirectory() as folder:
-        for case, size in tqdm(chosen, "Benchmarking", unit="case"):
-            run = compare if case in COMPARED else layer if case in LAYERS else alone
-            result, cells = run(case, size, folder)
-            results[f"{case}/{size}"] = result
-            rows.append([titles[case], size, *cells])
+        for name, size in tqdm(chosen, "Benchmarking", unit="case"):
+            results[f"{name}/{size}"] = result = compare(COMPARISONS[name], size, folder)
+            rows.append([COMPARISONS[name].title, size, *cells(**result)])
             tqdm.write(" | ".join(rows[-1]), sys.stderr)
-    write_json(OUT / "results.json", {"cases": results})
-    table = markdown_table(["Work", "Size", "Ours (ms)", "Baseline (ms)", "Result"], rows)
-    (OUT / "results.md").write_text(f"{table}\n")
-    print(table)
+        whole = commands.measure_all(Path(folder) / "commands") if "commands" in cases else {}
+    write_json(OUT / "results.json", {"cases": results, "commands": whole})
+    header = ["Work", "Size", "Ours (ms)", "Baseline (ms)", "Result"]
+    tables = [markdown_table(header, rows) if rows else "", commands.table(whole) if whole else ""]
+    text = "\n\n".join(filter(None, tables))
+    (OUT / "results.md").write_text(f"{text}\n")
+    print(text)
 
 
 if __name__ == "__main__":

@@ -3,31 +3,15 @@
 It needs 16 GB of temporary disk space.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.commands import measure
 from benchmarks.generated import write_frames, write_patients
 from data_tools.io.files import write_json
 from data_tools.reporting.tables import markdown_table
 
 SIZES = {"tenth": (14, 480), "full": (143, 4799)}  # Patients of 512 fields, and frames.
-
-
-def measure(name: str, *flags: str) -> dict[str, float]:
-    """Wall time and peak resident memory of one command."""
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([sys.executable, f"bin/{name}", *flags], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read()[-3000:])
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return {"seconds": time.perf_counter() - start, "gb": usage.ru_maxrss * bytes_per_unit / 1e9}
 
 
 def measure_all(folder: Path, patients: int, frames: int) -> dict[str, dict[str, float]]:
@@ -41,7 +25,7 @@ def measure_all(folder: Path, patients: int, frames: int) -> dict[str, dict[str,
         "train_cgan": f"--flagfile=prostate.flags --data={motion} --run_dir={folder}/gan "
         "--member=7 --steps=5",
         "train_landmarks": f"--flagfile=landmarks.flags --data={ultrasound} --run_dir={folder}/net "
-        "--steps=3 --validation_share=0.03",
+        "--steps=3 --batch_size=2 --validation_share=0.03",
     }
     return {name: measure(name, *flags.split()) for name, flags in commands.items()}
 

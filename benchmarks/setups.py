@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.generated import write_frames, write_patients
 from cganmotion.commands.data import TrainingData
 from cganmotion.gan.ensemble import Ensemble
@@ -14,6 +16,11 @@ from data_tools.commands.flags import parse_flags
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.phantoms.anatomy import Anatomy
+from data_tools.simulation.loads import simulate
+from data_tools.simulation.pelvis import build_pelvis
+from data_tools.simulation.settings import SimulationSettings
+from data_tools.simulation.statics import Problem
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.records import UltrasoundRecords
@@ -35,8 +42,13 @@ class Setup:
         )
         self.grids = MotionGrids(fov_mm=data.phantom_fov_mm)
         self.canvas = Canvas(size=frames.phantom_size, spacing_mm=frames.phantom_spacing_mm)
-        # The stock sampler needs minutes for 10,000 fields, so fewer are timed and scaled up.
-        self.samples = 2000 if size == "cpu" else 500
+        if size == "paper":  # The sides of a comparison are in memory together.
+            self.landmarks = replace(self.landmarks, batch_size=2)
+
+    def problems(self) -> list[Problem]:
+        rng = np.random.default_rng(3)
+        pelvis = build_pelvis(Anatomy(rng).masks()["gland"], 2000)
+        return [simulate(pelvis, SimulationSettings(), rng).problem for _ in range(8)]
 
     def motion_records(self) -> MotionRecords:
         source, folder = self.folder / "patients", self.folder / "motion"

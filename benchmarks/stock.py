@@ -18,6 +18,10 @@ KERAS_LOSSES = {
 }
 
 
+def probabilities(logits: Tensor) -> Tensor:
+    return ops.concatenate([ops.softmax(logits[..., :7]), ops.sigmoid(logits[..., 7:])], axis=-1)
+
+
 def without(kind: str) -> Callable[[keras.Layer], list[keras.Layer] | None]:
     """Takes out one of our layer classes, and leaves the others' gains."""
 

@@ -20,13 +20,20 @@ from data_tools.training.layers import folded
 
 
 def export_motion(model: TrainedModel, folder: Path | str) -> None:
-    """The graph takes a prepared `image` (1, X, Y, Z, 1), and gives `displacement` in mm."""
-    if isinstance(model, Ensemble):
-        function, weights, extra = _ensemble_graph(model)
-    elif isinstance(model, BasisModel):
-        function, weights, extra = _basis_graph(model)
+    function, weights, extra = graph_of(model)
     description = {**asdict(model.grids), "synthetic": model.run.synthetic, **extra}
     export(function, weights, Path(folder), description)
+
+
+def graph_of(model: TrainedModel) -> tuple[Any, list, dict]:
+    """A function of a prepared `image` (1, X, Y, Z, 1) that gives `displacement` in mm.
+
+    With it come its weights, and what a caller needs to draw its other inputs.
+    """
+    if isinstance(model, Ensemble):
+        return _ensemble_graph(model)
+    assert isinstance(model, BasisModel)
+    return _basis_graph(model)
 
 
 def _image_spec(model: TrainedModel) -> tf.TensorSpec:

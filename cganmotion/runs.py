@@ -10,6 +10,9 @@ from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.training.runs import Run
 from data_tools.training.splits import fold_split
 
+# Of a basis model.
+NETWORK, POPULATION = "network", "population.npz"
+
 
 @dataclass(frozen=True, kw_only=True)
 class MotionRun(Run):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # Loads each part when it is first used, which one frame's detection never does.
 from nibabel.affines import apply_affine, from_matvec
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from data_tools.errors import InputError
 
@@ -84,7 +84,7 @@ class Volume:
         indices = self.grid.to_index(points)
         channels = np.moveaxis(self.array.reshape(*self.grid.shape, -1), -1, 0)
         flat = indices.reshape(-1, 3).T
-        columns = [ndimage.map_coordinates(c, flat, float, 1, "nearest") for c in channels]
+        columns = [scipy.ndimage.map_coordinates(c, flat, float, 1, "nearest") for c in channels]
         values = np.stack(columns, -1).reshape(indices.shape[:-1] + self.array.shape[3:])
         if outside is not None:
             values[~self.grid.contains(points)] = outside
@@ -102,7 +102,7 @@ class Volume:
     def resampled(self, grid: Grid) -> "Volume":
         """An image on another grid, smoothed first where that grid is coarser."""
         shrink = np.maximum(grid.spacing.min() / self.grid.spacing, 1)
-        smooth = ndimage.gaussian_filter(self.array, (shrink - 1) / 2, output=np.float32)
+        smooth = scipy.ndimage.gaussian_filter(self.array, (shrink - 1) / 2, output=np.float32)
         return Volume(Volume(smooth, self.grid).at(grid.points()).astype(np.float32), grid)
 
 
@@ -119,8 +119,8 @@ def axis_directions(letters: str, flag: str) -> np.ndarray:
 
 def largest_part(mask: np.ndarray) -> np.ndarray:
     """The largest connected part of a mask, with its holes filled."""
-    parts, _ = ndimage.label(mask)
-    return ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax())
+    parts, _ = scipy.ndimage.label(mask)
+    return scipy.ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax())
 
 
 def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.ndarray:
@@ -153,7 +153,7 @@ def warp(image: Volume, field: Volume) -> Volume:
     moved, last = np.empty(grid.shape, np.float32, order="F"), shape[:, None, None] - 0.5
     for k, weights in enumerate(slices):
         indices = rows @ (sources[..., weights > 0] @ weights[weights > 0]) @ columns.T
-        values = ndimage.map_coordinates(image.array, indices, np.float32, 1, "nearest")
+        values = scipy.ndimage.map_coordinates(image.array, indices, np.float32, 1, "nearest")
         moved[..., k] = values * ((indices >= -0.5) & (indices <= last)).all(axis=0)
     return Volume(moved, grid)
 

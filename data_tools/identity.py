@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 _BITS = 512
 # Images are near copies if fewer bits differ. Unrelated frames share a fan, so they come closer.
@@ -28,9 +28,12 @@ def signature(image: np.ndarray) -> str:
     from skimage.transform import resize_local_mean
 
     small = resize_local_mean(image.astype(float), [32 if image.ndim == 2 else 16] * image.ndim)
-    detail = ndimage.laplace(small)
+    detail = scipy.ndimage.laplace(small)
     textured = np.abs(detail) > 0.01 * np.abs(detail).max()
-    if not textured.any() or np.median(np.abs(ndimage.laplace(detail)[textured])) < small.std():
+    if (
+        not textured.any()
+        or np.median(np.abs(scipy.ndimage.laplace(detail)[textured])) < small.std()
+    ):
         return ""
     scale = np.median(np.abs(detail[textured]))
     # Saturated, so that speckle counts as much as the edge of a fan, which all patients share.

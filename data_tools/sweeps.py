@@ -35,6 +35,7 @@ class Sweep:
     # (frames, 4, 4), from (x, y, 0) to RAS mm, for any others. NaN where tracking was lost.
     poses: np.ndarray | None = None
     planes: tuple[tuple[slice, slice], ...] = ()  # Of a split screen, the pictures still in view.
+    focus: np.ndarray | None = None  # The pixel to centre a canvas on, if not the middle one.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "spacing", np.broadcast_to(np.array(self.spacing, float), 2))
@@ -73,6 +74,8 @@ class Sweep:
     @property
     def centre(self) -> np.ndarray:
         """The pixel in the middle of the picture."""
+        if self.focus is not None:
+            return self.focus
         if len(self.planes) > 1:
             raise InputError(SPLIT_SCREEN)
         rows, columns = self.planes[0] if self.planes else map(slice, (0, 0), self.frames.shape[1:])

@@ -10,11 +10,13 @@ from data_tools.ultrasound.contours import (
     INCOMPLETE,
     LANDMARKS,
     NO_GLAND,
+    USABLE,
     is_clockwise,
 )
 
 # Shares of the typical peak in validation: for a frame's median peak, and for each landmark's.
 LEAST_MEDIAN_SHARE, LEAST_SHARE = 0.4, 0.15
+GROSS_MM = 3.0  # Two estimates of one landmark that are further apart disagree.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,12 @@ class Detection:
         if np.median(found.strength) < LEAST_MEDIAN_SHARE or not ordered:
             return found.refused(NO_GLAND)
         return found if seen.all() else found.refused(INCOMPLETE)
+
+    @property
+    def has_outline(self) -> bool:
+        """A gland that only runs out of view still has one, which may be cut short."""
+        cropped = self.status == INCOMPLETE and self.strength.min() >= LEAST_SHARE
+        return self.status in USABLE or bool(cropped)
 
     def refused(self, status: str) -> "Detection":
         return replace(self, status=status, confidence=np.zeros(LANDMARKS))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,9 @@ from data_tools.training.frozen import frozen_copy
 from data_tools.training.runs import RUN_FILE
 from data_tools.training.startup import has_gpu, import_tensorflow_quietly
 from data_tools.ultrasound.canvas import Canvas
+from data_tools.ultrasound.contours import FOUND, INCOMPLETE, MENDED
 from landmark_net.decoding import find_peaks
-from landmark_net.detections import LEAST_MEDIAN_SHARE, Detection
+from landmark_net.detections import GROSS_MM, LEAST_MEDIAN_SHARE, Detection
 from landmark_net.runs import NETWORK, LandmarkRun
 from landmark_net.whole_sweeps import as_one_gland
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # From images (batch, size, size, 1) to maps (batch, 7 or 8, size, size).
 Maps = Callable[[np.ndarray], np.ndarray]
+_OFF_CENTRE, _NEAR_EDGE = 0.1, 0.2  # Shares of the canvas's side.
 
 
 class FrameDetector:
@@ -45,21 +47,43 @@ class FrameDetector:
         return find_peaks(maps, self.sigma_mm / self.canvas.spacing_mm)
 
     def detect(self, sweep: Sweep, frame: int = 0) -> Detection:
-        """From that frame alone, as in the paper."""
+        """From that frame alone."""
+        first = self._look(sweep, frame)
+        if first.status not in (FOUND, INCOMPLETE):
+            return first
+        canvas, middle = self.canvas, np.median(first.points, axis=0)
+        side_mm, on_canvas = (
+            canvas.size * canvas.spacing_mm,
+            canvas.from_pixels(sweep, first.points),
+        )
+        off_centre = np.abs((middle - sweep.centre) * sweep.spacing).max() > _OFF_CENTRE * side_mm
+        if not off_centre or canvas.contains(on_canvas, _NEAR_EDGE * side_mm).all():
+            return first
+        # A gland that runs off the canvas can pass for a smaller one, so look again, centred on it.
+        second = self._look(replace(sweep, focus=middle), frame)
+        if second.status != FOUND:
+            return replace(first, in_view=first.in_view & second.in_view).refused(INCOMPLETE)
+        apart = np.linalg.norm((second.points - first.points) * sweep.spacing, axis=1).max()
+        fits = canvas.contains(canvas.from_pixels(sweep, second.points)).all()
+        confirmed = first.status == FOUND and fits and apart < GROSS_MM
+        return first if confirmed else replace(second, status=MENDED)
+
+    def detect_sweep(self, sweep: Sweep) -> list[Detection]:
+        """Every frame, with gross errors mended and the gland's ends found from its neighbours."""
+        frames = [(sweep, frame) for frame in range(len(sweep.frames))]
+        return as_one_gland(frames, [self.detect(*one) for one in frames])
+
+    def _look(self, sweep: Sweep, frame: int) -> Detection:
         pixels = self.canvas.draw(sweep, frame)
         if not pixels.any():
             return Detection.blank()
         points, peaks = self.peaks(self.maps(pixels))
         in_frame = self.canvas.to_pixels(sweep, points)
         # A landmark beyond an edge leaves a false peak just inside it.
-        in_view = self.canvas.contains(points, margin_mm=self.sigma_mm)
-        in_view &= ((in_frame >= 0) & (in_frame <= np.array(sweep.frames.shape[:0:-1]) - 1)).all(1)
+        to_edges = np.minimum(in_frame, np.array(sweep.frames.shape[:0:-1]) - 1 - in_frame)
+        in_view = (to_edges * sweep.spacing).min(axis=1) >= self.sigma_mm
+        in_view &= self.canvas.contains(points, margin_mm=self.sigma_mm)
         return Detection.of(in_frame, points, peaks.astype(float), self.typical_peak, in_view)
-
-    def detect_sweep(self, sweep: Sweep) -> list[Detection]:
-        """Every frame, with gross errors mended and the gland's ends found from its neighbours."""
-        frames = [(sweep, frame) for frame in range(len(sweep.frames))]
-        return as_one_gland(frames, [self.detect(*one) for one in frames])
 
 
 class LandmarkDetector(FrameDetector):

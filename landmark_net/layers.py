@@ -10,16 +10,36 @@ from keras import layers, ops
 from data_tools.training import Tensor
 from data_tools.training.layers import FasterLayer, serializable
 
+LARGEST_TINY_MAP = 4
+
+
+def _convolved(inputs: Tensor, kernel: Tensor) -> Tensor:
+    """With zero padding. oneDNN is very slow on a tiny map, so there it is two matrix products."""
+    (_, rows, columns, channels), side = inputs.shape, kernel.shape[0]
+    if max(rows, columns) > LARGEST_TINY_MAP:
+        return ops.conv(inputs, kernel, padding="same")
+    down, across = (
+        np.array([np.eye(length, k=tap - side // 2) for tap in range(side)])
+        for length in (rows, columns)
+    )
+    taps = np.einsum("iya,jxb->yxijab", down, across).reshape(-1, rows * columns)
+    patches = ops.matmul(
+        ops.cast(taps, inputs.dtype), ops.reshape(inputs, (-1, rows * columns, channels))
+    )
+    width = side * side * channels
+    outputs = ops.matmul(ops.reshape(patches, (-1, width)), ops.reshape(kernel, (width, -1)))
+    return ops.reshape(outputs, (-1, rows, columns, kernel.shape[-1]))
+
 
 @serializable
 class TrimmedConv2D(FasterLayer, layers.Conv2D):
-    """Leaves out taps that meet only padding on a tiny map, which oneDNN is very slow with."""
+    """For a tiny map: leaves out the taps that meet only padding."""
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         if (cut := kernel.shape[0] // 2 + 1 - max(inputs.shape[1:3])) > 0:
             side = kernel.shape[0] - 2 * cut
             kernel = ops.slice(kernel, (cut, cut, 0, 0), (side, side, *kernel.shape[2:]))
-        return super().convolution_op(inputs, kernel)
+        return _convolved(inputs, kernel)
 
 
 @serializable
@@ -41,7 +61,7 @@ class UpConv2D(FasterLayer, layers.Conv2D):
         channels = kernel.shape[2]
         summed = ops.matmul(ops.cast(table, inputs.dtype), ops.reshape(kernel, (25, -1)))
         phases = ops.swapaxes(ops.reshape(summed, (9, 4, channels, self.filters)), 1, 2)
-        y = ops.conv(inputs, ops.reshape(phases, (3, 3, channels, -1)), padding="same")
+        y = _convolved(inputs, ops.reshape(phases, (3, 3, channels, -1)))
         return tf.nn.depth_to_space(y, 2)
 
     def stock_layers(self) -> list[keras.Layer]:

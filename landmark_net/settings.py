@@ -80,7 +80,7 @@ class DetectSettings(SweepGeometry):
     masks: bool = setting(False, "Also write the spline masks.")
     overlays: bool = setting(False, "Also write a picture of each frame.")
     frame_by_frame: bool = setting(
-        False, "Give the paper's result for each frame alone, with no help from its neighbours."
+        False, "As in the paper, take each frame alone, with no help from its neighbours."
     )
     reference: Path | None = setting(
         None, "The sweep's true mask: print the Dice with it, and draw it in overlays."

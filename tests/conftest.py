@@ -1,9 +1,11 @@
 import importlib
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.sources import SourceSettings
@@ -16,7 +18,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ["XDG_CACHE_HOME"] = cache.name
+    if hasattr(config, "workerinput"):  # Each of pytest-xdist's workers has one core.
+        os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"], "1")
+        threadpool_limits(1)
     import tensorflow as tf
 
     # Tests use a GPU if there is one, at full precision. Those of replicas use two logical CPUs.

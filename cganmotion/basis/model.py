@@ -6,11 +6,12 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from cganmotion.draws import coefficient_chunks
 from cganmotion.gan.layers import Resizing3D, Shape, network_image
 from cganmotion.gan.networks import conv, conv_block, level_sizes, volume_input
-from cganmotion.model import MotionModel, TrainedModel, chunk_sizes
+from cganmotion.model import MotionModel, TrainedModel
 from cganmotion.pca import combinations
-from cganmotion.runs import BasisRun
+from cganmotion.runs import NETWORK, POPULATION, BasisRun
 from cganmotion.settings import BasisSettings
 from data_tools.errors import reading
 from data_tools.geometry import Volume
@@ -18,9 +19,6 @@ from data_tools.motion_records import MotionGrids
 from data_tools.training import Tensor
 from data_tools.training.checkpoints import load_arrays, load_weights
 from data_tools.training.layers import serializable
-
-POPULATION = "population.npz"
-NETWORK = "network"
 
 
 @serializable
@@ -63,10 +61,7 @@ def build_basis_network(settings: BasisSettings, size: int, light: bool = True) 
 
 
 class BasisSampler(MotionModel):
-    """Combines the predicted modes with the coefficients of a random training simulation.
-
-    These are blurred by `bandwidth`, so that no sample repeats another.
-    """
+    """Combines the predicted modes with the coefficients of a random training simulation."""
 
     label = "Basis model"
 
@@ -97,13 +92,10 @@ class BasisSampler(MotionModel):
         return np.moveaxis(basis.reshape(*basis.shape[1:4], -1, 3), 3, 0)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
-        basis, rng = self.basis(image), np.random.default_rng(seed)
+        basis = self.basis(image)
         mean, modes = basis[0], np.ascontiguousarray(basis[1:])
-        (blur_rng,) = rng.spawn(1)
-        for size in chunk_sizes(count):
-            drawn = rng.choice(self.coefficients, size)
-            blur = self.bandwidth * blur_rng.standard_normal(drawn.shape)
-            yield combinations(mean, modes, (drawn + blur) / np.hypot(1, self.bandwidth))
+        for drawn in coefficient_chunks(self.coefficients, self.bandwidth, count, seed):
+            yield combinations(mean, modes, drawn)
 
 
 class BasisModel(BasisSampler, TrainedModel):

@@ -10,8 +10,6 @@ import tensorflow as tf
 from keras import ops
 
 from cganmotion.basis.model import (
-    NETWORK,
-    POPULATION,
     BasisModel,
     BasisSampler,
     build_basis_network,
@@ -20,7 +18,7 @@ from cganmotion.evaluation.curves import motion_report
 from cganmotion.gan.augmentation import move_fields, move_images, random_affines
 from cganmotion.gan.layers import Resizing3D, network_image
 from cganmotion.modes import PatientModes, require_simulations
-from cganmotion.runs import BasisRun, split_of
+from cganmotion.runs import NETWORK, POPULATION, BasisRun, split_of
 from cganmotion.settings import BasisSettings
 from data_tools.motion_records import MotionRecords
 from data_tools.settings import Execution

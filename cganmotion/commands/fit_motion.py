@@ -4,7 +4,6 @@ from pathlib import Path
 from cganmotion.settings import FitSettings
 from data_tools.commands.flags import command
 from data_tools.settings import Settings, setting
-from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,13 +15,13 @@ class Options(Settings):
 def main(options: Options, settings: FitSettings) -> None:
     """Carries targets from an MR into ultrasound."""
     from cganmotion.fitting.files import SLICER, fit_motion
+    from cganmotion.fitting.prior import SAMPLES
 
     model = None
     if options.ckpt:
-        import_tensorflow_quietly()
         from cganmotion.loading import load_model
 
-        model = load_model(options.ckpt)
+        model = load_model(options.ckpt, SAMPLES)
     summary = fit_motion(model, settings)
     print(f"{summary}\n\nThe targets, masks, transforms and overlay are in {settings.output}.")
     print(SLICER)

@@ -4,7 +4,6 @@ from pathlib import Path
 from cganmotion.settings import SampleSettings
 from data_tools.commands.flags import command
 from data_tools.settings import Settings, required
-from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +16,9 @@ class Options(Settings):
 @command
 def main(options: Options, settings: SampleSettings) -> None:
     """Samples how the probe may deform the prostate in one MR."""
-    import_tensorflow_quietly()
     from cganmotion.loading import load_model
     from cganmotion.sampling import write_samples
 
-    write_samples(load_model(options.ckpt), options.image, options.output, settings)
+    model = load_model(options.ckpt, settings.samples)
+    write_samples(model, options.image, options.output, settings)
     print(f"Wrote {settings.samples:,} fields to {options.output}.")

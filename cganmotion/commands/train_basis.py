@@ -18,8 +18,10 @@ def main(options: Options, settings: BasisSettings, execution: Execution) -> Non
     """Trains the image-conditioned basis model, which is not from the paper."""
     import_tensorflow_quietly()
     from cganmotion.basis.training import train_basis
+    from cganmotion.loading import freeze
 
     run = train_basis(
         options.records(), options.run_dir, settings, execution, init_from=options.init_from
     )
+    freeze(run)
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

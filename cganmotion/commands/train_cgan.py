@@ -18,6 +18,7 @@ class Options(TrainingData):
 def main(options: Options, settings: GanSettings, execution: Execution) -> None:
     """Trains the ensemble of conditional GANs of Hu et al. 2017."""
     import_tensorflow_quietly()
+    from cganmotion.loading import freeze
     from cganmotion.training import train_cgan
 
     run = train_cgan(
@@ -28,4 +29,6 @@ def main(options: Options, settings: GanSettings, execution: Execution) -> None:
         options.member,
         init_from=options.init_from,
     )
+    if options.member is None:
+        freeze(run)
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

@@ -15,7 +15,7 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 
 PATCHES = 96
-_SAMPLES, _MODES = 512, 12
+SAMPLES, _MODES = 512, 12
 # In gland radii.
 _BUMP_CENTRES = Grid.cube(np.zeros(3), 4, 2 / 3).points().reshape(-1, 3)
 _BUMP_WIDTH = 0.6
@@ -110,7 +110,7 @@ class PatientMotion:
     ) -> "PatientMotion":
         """Takes a Gaussian basis from the model's samples, so any model will do."""
         grid = model.grids.field_grid(image.grid.centre)
-        samples = np.concatenate(list(model.chunks(image, _SAMPLES, seed)))
+        samples = np.concatenate(list(model.chunks(image, SAMPLES, seed)))
         return cls.from_basis(gland, grid, *principal_modes(samples, _MODES))
 
     @classmethod

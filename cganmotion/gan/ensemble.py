@@ -7,10 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from cganmotion.draws import mixture_chunks
 from cganmotion.gan.groups import priors
 from cganmotion.gan.layers import network_image
 from cganmotion.gan.networks import build_conditioner, build_generator
-from cganmotion.model import MotionModel, TrainedModel, chunk_sizes
+from cganmotion.model import MotionModel, TrainedModel
 from cganmotion.runs import GanRun
 from cganmotion.settings import GanSettings
 from data_tools.errors import Problems
@@ -19,8 +20,6 @@ from data_tools.motion_records import MotionGrids
 from data_tools.training import Tensor
 from data_tools.training.checkpoints import load_weights
 from data_tools.training.layers import FasterLayer, folded, serializable
-
-_BATCH = 64
 
 
 @serializable
@@ -103,17 +102,14 @@ class Mixture(MotionModel):
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         resized = network_image(image.array, self.image_size)
         conditionings = [member.prepare(resized) for member in self._members]
-        member_rng, noise_rng = np.random.default_rng(seed).spawn(2)
-        for size in chunk_sizes(count):
-            chosen = member_rng.choice(len(self.priors), size, p=self.priors)
-            noise = noise_rng.standard_normal((size, self.settings.noise_size), np.float32)
-            fields = np.empty((size, *[self.grids.field_size] * 3, 3), np.float32)
-            for index, member in enumerate(self._members):
-                drawn = np.flatnonzero(chosen == index)
-                for start in range(0, len(drawn), _BATCH):
-                    rows = drawn[start : start + _BATCH]
-                    fields[rows] = member(noise[rows], conditionings[index])
-            yield fields
+        return mixture_chunks(
+            lambda member, noise: self._members[member](noise, conditionings[member]),
+            self.priors,
+            self.settings.noise_size,
+            self.grids.field_size,
+            count,
+            seed,
+        )
 
 
 class Ensemble(Mixture, TrainedModel):

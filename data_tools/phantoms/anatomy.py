@@ -33,16 +33,16 @@ class Anatomy:
         self.lobes, self.phases = rng.normal(0, 1.8, (5, 3)), rng.uniform(0, 2 * np.pi, 5)
         self.taper = rng.uniform([0, 0], [0.25, 0.25]).tolist()
         self.squareness = rng.uniform([0, -0.3], [0.8, 0.4]).tolist()  # At the back and the front.
-        self.bend = rng.uniform(0, 0.3)
+        self.bend = rng.uniform(0, 0.4)
         self.rectum_mm, self.wall_mm = rng.uniform(9, 15), rng.uniform(2, 6)
         behind = rng.uniform(0.72, 1.08) * self.radii[1] + self.wall_mm + self.rectum_mm
         self.rectum_centre = self.centre + [rng.uniform(-3, 3), -behind, 0]
-        self.bladder_radii = rng.uniform([20, 18, 20], [42, 36, 40])
+        self.bladder_radii = rng.uniform([20, 18, 16], [50, 42, 40])
         # A large gland's base reaches well into the bladder.
         self.bladder_centre = self.centre + [
             rng.uniform(-4, 4),
-            rng.uniform(-0.1, 0.5) * self.radii[1] + 0.5 * self.bladder_radii[1],
-            rng.uniform(0, 0.9) * self.radii[2] + self.bladder_radii[2],
+            rng.uniform(0, 0.5) * self.radii[1] + rng.uniform(0.25, 0.6) * self.bladder_radii[1],
+            rng.uniform(-0.1, 0.85) * self.radii[2] + self.bladder_radii[2],
         ]
         self.pubis_gap_mm = rng.uniform(5, 14)
 

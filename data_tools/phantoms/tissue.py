@@ -56,7 +56,7 @@ class _View:
             Noise(rng, (width, width, 1.5 * width))(self.x, self.y, self.z)
             for width in rng.uniform([12, 4, 1.8], [24, 9, 3.5])
         )
-        self.fat = rng.uniform(0.4, 0.8)
+        self.fat = rng.uniform(0.35, 0.8)
         self.grey, self.loss = np.full_like(self.x, self.fat), np.zeros_like(self.x)
 
     def paint(self, cover: np.ndarray, grey: np.ndarray | float) -> None:
@@ -107,11 +107,11 @@ class _View:
         self.loss += rng.uniform(0.05, 0.6) * clear * beyond.clip(0, 1)
 
     def paint_vesicles(self) -> None:
-        rng, rise = self.rng, self.z - self.rng.uniform(0.45, 0.9) * self.length
+        rng, rise = self.rng, self.z - self.rng.uniform(0.2, 0.8) * self.length
         across = (np.abs(self.x) - rng.uniform(8, 15) - rng.uniform(0, 0.6) * rise) / rng.uniform(
             9, 18
         )
-        middle = -rng.uniform(0.6, 1) * self.back + rng.uniform(-0.012, 0.008) * self.x * self.x
+        middle = -rng.uniform(0.65, 1.1) * self.back + rng.uniform(-0.012, 0.008) * self.x * self.x
         up = (self.y - middle) / rng.uniform(3, 7)
         level = np.sqrt(across * across + up * up + np.square(rise / 16 - 0.7)) + 0.1 * self.medium
         self.grey += rng.uniform(0, 0.25) * band(level - 1.2, 0.2)
@@ -124,7 +124,7 @@ class _View:
         self.grey += shown * rng.uniform(0, 0.3) * band(level - 1 - 1.5 * wall, 0.07)
         self.paint(shown * inside(level - wall, 0.04), rng.uniform(0.2, 0.6) + 0.06 * self.sheets)
         # The wall is draped over whatever part of the gland reaches into the bladder.
-        draped = inside(self.gland - rng.uniform(0, 0.2) + 0.03 * self.medium, 0.04)
+        draped = inside(self.gland - rng.uniform(0, 0.25) + 0.04 * self.medium, 0.06)
         urine = shown * inside(level, rng.uniform(0.02, 0.12)) * (1 - draped)
         self.paint(urine, rng.uniform(0, 0.12))
         self.loss *= 1 - urine
@@ -138,7 +138,7 @@ class _View:
         rim = band(self.gland - rng.uniform(1.06, 1.16), rng.uniform(0.04, 0.1))
         self.grey += self.sometimes(0.85, 0.05, 0.4) * patchy * rim
 
-        peripheral = min(max(self.fat + rng.uniform(-0.35, 0.12), 0.2), 0.75)
+        peripheral = min(max(self.fat + rng.uniform(-0.32, 0.18), 0.2), 0.75)
         size = rng.uniform(0.45, 0.9)
         lobes = np.abs(x) - self.sometimes(0.5, 0.1, 0.3)
         zone = np.sqrt(lobes * lobes + np.square(y - 0.95 + size) + np.square(z - 0.15)) / size
@@ -151,7 +151,8 @@ class _View:
         grey *= 1 - self.sometimes(0.7, 0, 0.6) * band(x, 0.35) * (2 * y - 0.6).clip(0, 1)
         grey *= 1 - self.sometimes(0.6, 0, 0.5) * patchy * band(self.gland - 0.98, 0.035)
         cover = inside(self.gland, rng.uniform(0.02, 0.1))
-        self.paint(cover, grey)
+        # In some glands the front fades into its surroundings, and only their shape gives it away.
+        self.paint(cover * (1 - self.sometimes(0.3, 0, 0.8) * (1.5 * y).clip(0, 1)), grey)
         self.loss += (
             self.sometimes(0.4, 0, 0.08) * band(self.gland - 1, 0.04) * np.abs(x).clip(0, 1)
         )

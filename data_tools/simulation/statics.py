@@ -1,23 +1,21 @@
-"""Neo-Hookean statics, solved by FElupe."""
+"""Neo-Hookean statics: the displacements of least strain energy."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import felupe
 import numpy as np
-from scipy import sparse
-from scipy.linalg import LinAlgError, solveh_banded
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import spsolve
+from scipy.linalg import LinAlgError, cho_solve_banded, cholesky_banded
 
 from data_tools.motion.mesh import Mesh
+from data_tools.simulation.elements import Elements, cofactors
 
-# Of the reaction forces. Newton converges quadratically, so this leaves about a micrometre.
-_TOLERANCE = 1e-3
-_ITERATIONS = 8
+_TOLERANCE_MM = 3e-4  # Of the last step, which leaves about a micrometre.
+_ITERATIONS, _HALVINGS, _MEMORY = 150, 8, 12
 
 
 class NoSolution(Exception):
-    """Newton's method did not converge, or an element turned inside out."""
+    """The solver did not converge, or an element turned inside out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,50 +30,104 @@ class Problem:
 
 def solve(problem: Problem) -> np.ndarray:
     """Displacements (nodes, 3) in mm. A load that fails in one step is tried in four."""
+    solid = _Solid(problem)
     try:
-        return _solve(problem, increments=1)
+        return solid.loaded(increments=1)
     except NoSolution:
-        return _solve(problem, increments=4)
+        return solid.loaded(increments=4)
 
 
-def _solve(problem: Problem, increments: int) -> np.ndarray:
-    mesh = felupe.Mesh(problem.mesh.nodes, problem.mesh.elements, "hexahedron")
-    field = felupe.FieldContainer([felupe.Field(felupe.RegionHexahedron(mesh), dim=3)])
-    material = felupe.NeoHooke(mu=problem.shear_pa[None], bulk=problem.bulk_pa[None])
-    material.chunksize = None  # Chunks would not split the per-element moduli.
-    solid = felupe.SolidBody(material, field)
-    values = problem.prescribed.ravel()
-    held, free = np.flatnonzero(~np.isnan(values)), np.flatnonzero(np.isnan(values))
-    for increment in range(1, increments + 1):
+@functools.lru_cache(1)
+def _elements(nodes: bytes, elements: bytes, free: bytes) -> Elements:
+    """Known by content, since a worker process gets a new copy of the mesh for each simulation."""
+    mesh = Mesh(np.frombuffer(nodes).reshape(-1, 3), np.frombuffer(elements, int).reshape(-1, 8))
+    return Elements(mesh, np.frombuffer(free, bool))
+
+
+class _Solid:
+    """Factorises its stiffness once, at rest. Newton's method would do so at every iteration."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        mesh, free = problem.mesh, np.isnan(problem.prescribed)
+        arrays = mesh.nodes.astype(float), mesh.elements.astype(int), free
+        self.elements = _elements(*(one.tobytes() for one in arrays))
+        self.shear, self.bulk = (
+            (modulus[:, None] * self.elements.volumes).ravel()
+            for modulus in (problem.shear_pa, problem.bulk_pa)
+        )
+        bands = self.elements.stiffness(problem.shear_pa, problem.bulk_pa)
         try:
-            with np.errstate(all="ignore"):
-                felupe.newtonraphson(
-                    items=[solid],
-                    dof0=held,
-                    dof1=free,
-                    ext0=values[held] * increment / increments,
-                    solver=_solve_banded,
-                    tol=_TOLERANCE,
-                    maxiter=_ITERATIONS,
-                    verbose=False,
-                )
-        except ValueError as error:
-            raise NoSolution(str(error)) from error
-    if np.linalg.det(field.extract()[0].T).min() <= 0:
+            self.factor = cholesky_banded(bands, True, lower=True, check_finite=False)
+        except LinAlgError as error:
+            raise NoSolution("the mesh is not held in place") from error
+
+    def loaded(self, increments: int) -> np.ndarray:
+        order, step = (
+            self.elements.order,
+            np.nan_to_num(self.problem.prescribed).ravel() / increments,
+        )
+        # So small a load is linear, and its solution is the first guess for each increment.
+        step[order] = -1e4 * self._relaxed(self._energy(1e-4 * step)[1])
+        displacements = np.zeros_like(step)
+
+        def energy(free: np.ndarray) -> tuple[float, np.ndarray]:
+            displacements[order] = free
+            return self._energy(displacements)
+
+        for _ in range(increments):
+            displacements += step
+            displacements[order] = _minimum(energy, self._relaxed, displacements[order])
+        return displacements.reshape(-1, 3)
+
+    def _relaxed(self, forces: np.ndarray) -> np.ndarray:
+        """The displacements that these forces would cause at rest."""
+        return cho_solve_banded((self.factor, True), np.float32(forces), check_finite=False)
+
+    def _energy(self, displacements: np.ndarray) -> tuple[float, np.ndarray]:
+        """mu / 2 (J^(-2/3) tr(F'F) - 3) + kappa / 2 (J - 1)^2, and its gradient."""
+        derivatives = self.elements.derivatives
+        deformation = np.array([derivatives @ one for one in displacements.reshape(-1, 3).T])
+        deformation = deformation.reshape(3, 3, -1) + np.eye(3)[..., None]
+        adjoints, volumes = cofactors(deformation)
+        if volumes.min() <= 0:
+            return np.inf, np.zeros(len(self.elements.order))
+        stretch = np.einsum("ijp,ijp->p", deformation, deformation)
+        shear = self.shear * np.exp(-2 / 3 * np.log(volumes))
+        energy = (shear * stretch - 3 * self.shear + self.bulk * (volumes - 1) ** 2).sum() / 2
+        pressure = self.bulk * (volumes - 1) - shear * stretch / (3 * volumes)
+        stress = shear * deformation + pressure * adjoints
+        forces = np.column_stack([one @ derivatives for one in stress.reshape(3, -1)])
+        return energy, forces.ravel()[self.elements.order]
+
+
+def _minimum(
+    energy: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    precondition: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+) -> np.ndarray:
+    """L-BFGS. SciPy's takes no preconditioner, and cannot step back from an inverted element."""
+    point, (value, gradient) = start, energy(start)
+    if not np.isfinite(value):
         raise NoSolution("an element is inverted")
-    return np.array(field[0].values)
-
-
-def _solve_banded(stiffness: sparse.csr_matrix, forces: np.ndarray) -> np.ndarray:
-    """A tube-shaped mesh has a narrow band, where LAPACK's Cholesky beats a general solver."""
-    entries = stiffness.tocoo()
-    ranks = [np.arange(len(forces)), np.argsort(reverse_cuthill_mckee(stiffness.tocsr(), True))]
-    rank = min(ranks, key=lambda one: (one[entries.row] - one[entries.col]).max())
-    offsets = rank[entries.row] - rank[entries.col]
-    lower = offsets >= 0
-    bands = np.zeros((offsets.max() + 1, len(forces)), order="F")
-    bands[offsets[lower], rank[entries.col[lower]]] = entries.data[lower]
-    try:
-        return solveh_banded(bands, forces[np.argsort(rank)], overwrite_ab=True, lower=True)[rank]
-    except LinAlgError:  # Far from the solution the stiffness need not be positive definite.
-        return spsolve(stiffness.tocsc(), forces)
+    history: list[tuple[np.ndarray, np.ndarray, float]] = []
+    for _ in range(_ITERATIONS):
+        rest, shares = -gradient, []
+        for moved, change, curvature in reversed(history):
+            shares.append(moved @ rest / curvature)
+            rest = rest - shares[-1] * change
+        step = precondition(rest).astype(float)
+        for (moved, change, curvature), share in zip(history, reversed(shares), strict=True):
+            step += (share - change @ step / curvature) * moved
+        if np.abs(step).max() < _TOLERANCE_MM:
+            return point + step
+        for _ in range(_HALVINGS):
+            if (trial := energy(point + step))[0] < value:
+                break
+            step /= 2
+        else:
+            break
+        if (curvature := step @ (change := trial[1] - gradient)) > 0:
+            history = [*history[1 - _MEMORY :], (step, change, curvature)]
+        point, (value, gradient) = point + step, trial
+    raise NoSolution("the solver did not converge")

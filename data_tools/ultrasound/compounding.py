@@ -1,8 +1,8 @@
 """A volume from frames that each have a pose of their own."""
 
 import numpy as np
+import scipy
 from nibabel.affines import apply_affine, from_matvec
-from scipy import ndimage
 
 from data_tools.geometry import Grid, Volume
 
@@ -32,5 +32,7 @@ def compounded(frames: np.ndarray, poses: np.ndarray) -> Volume:
         values[tuple(np.moveaxis(voxels, -1, 0))] = frames[index, ::down, ::across]
     gap_mm = np.linalg.norm(np.diff(corners, axis=0), axis=-1).max(initial=0)
     reach = min(gap_mm, _WIDEST_GAP_MM) / 2 + pixel_mm.max() + voxel_mm
-    distances, nearest = ndimage.distance_transform_edt(np.isnan(values), voxel_mm, True, True)
+    distances, nearest = scipy.ndimage.distance_transform_edt(
+        np.isnan(values), voxel_mm, True, True
+    )
     return Volume(np.where(distances <= reach, values[tuple(nearest)], 0), grid)

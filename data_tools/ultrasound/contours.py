@@ -1,9 +1,7 @@
 """Six landmarks and the outline through them. Points are (x, y), with y down the screen."""
 
 import numpy as np
-from scipy import ndimage
-from scipy.interpolate import CubicSpline
-from skimage.draw import polygon2mask
+import scipy
 
 from data_tools.geometry import largest_part
 
@@ -29,13 +27,22 @@ def closed_spline(points: np.ndarray, count: int = 200) -> np.ndarray:
     loop = np.vstack([points, points[:1]])
     chords = np.maximum(np.linalg.norm(np.diff(loop, axis=0), axis=1), 1e-3)
     knots = np.concatenate([[0], np.cumsum(chords)])
-    spline = CubicSpline(knots, loop, bc_type="periodic")
+    spline = scipy.interpolate.CubicSpline(knots, loop, bc_type="periodic")
     return spline(np.linspace(0, knots[-1], count, endpoint=False))
 
 
 def fill(outline: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The pixels whose centres lie inside the outline."""
-    return polygon2mask(shape, outline[:, ::-1])
+    # Swollen by a hair, so that centres on its edge count.
+    start = outline + 1e-9 * (outline - outline.mean(axis=0))
+    end, y = np.roll(start, -1, axis=0), np.arange(shape[0])[:, None]
+    rows, edges = np.nonzero((start[:, 1] > y) != (end[:, 1] > y))
+    (x0, y0), (x1, y1) = start[edges].T, end[edges].T
+    columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(0, shape[1]).astype(int)
+    # Along a row, each crossing changes outside to inside, or back.
+    crossings = np.zeros((shape[0], shape[1] + 1), bool)
+    np.logical_xor.at(crossings, (rows, columns), True)
+    return np.logical_xor.accumulate(crossings[:, :-1], axis=1)
 
 
 def is_clockwise(points: np.ndarray) -> bool:
@@ -57,7 +64,7 @@ def landmarks_of_mask(mask: np.ndarray, directions: np.ndarray = RAYS) -> np.nda
     lengths = np.arange(0, np.linalg.norm(inside[:, ::-1] - centroid, axis=1).max() + 1, 0.05)
     units = directions / np.linalg.norm(directions, axis=1, keepdims=True)
     rays = centroid + units[:, None] * lengths[:, None]
-    values = ndimage.map_coordinates(gland, rays.T[::-1], float, 1, "grid-constant").T
+    values = scipy.ndimage.map_coordinates(gland, rays.T[::-1], float, 1, "grid-constant").T
     last = np.where(values >= 0.5, lengths, 0).max(axis=1)
     return centroid + units * (last[:, None] + 0.025)
 

@@ -22,6 +22,7 @@ def main(options: Options, settings: LandmarkSettings, execution: Execution) -> 
     import_tensorflow_quietly()
     from data_tools.ultrasound.canvas import Canvas
     from data_tools.ultrasound.records import UltrasoundRecords
+    from landmark_net.inference import LandmarkDetector
     from landmark_net.training import train_landmarks
 
     if str(options.data) == "phantom":
@@ -34,4 +35,5 @@ def main(options: Options, settings: LandmarkSettings, execution: Execution) -> 
     run = train_landmarks(
         records, options.run_dir, settings, execution, init_from=options.init_from
     )
+    LandmarkDetector(run.folder)  # Makes its copy for ONNX Runtime, so that detection need not.
     print(f"Finished. Next: eval_landmarks --ckpt={run.folder}")

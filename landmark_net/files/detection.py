@@ -76,8 +76,9 @@ def detect_all(
         write_csv(output, rows)
     if incomplete := sum(row["status"] == INCOMPLETE for row in rows):
         log.warning(
-            "In %d frames a landmark has no peak, or lies beyond the frame or the central %.0f mm "
-            "that the detector sees. They are `incomplete`, with no mask or position in mm.",
+            "%d frames are `incomplete`: a landmark has no peak, or reaches the edge of the frame "
+            "or of the %.0f mm that the detector sees. They have no positions in mm, and their "
+            "masks are cut short or missing.",
             incomplete,
             detector.canvas.size * detector.canvas.spacing_mm,
         )
@@ -90,7 +91,7 @@ def _sweeps(
     """The parts of each sweep in order, by the numbers of their inputs."""
     spread: dict[str, dict[int, Part]] = {}
     places: dict[tuple[str, int], str] = {}
-    for index, one in enumerate(tqdm(inputs, "Detecting", unit="image")):
+    for index, one in enumerate(tqdm(inputs, "Detecting", unit="image", disable=len(inputs) == 1)):
         part = None
         with problems.gather(one.place):
             part = one.read(settings)

@@ -60,8 +60,9 @@ class Extras:
     @functools.cached_property
     def _masks(self) -> np.ndarray:
         masks, spacing = np.zeros(self.sweep.frames.shape, np.uint8), self.sweep.spacing
-        for frame, points in self._usable.items():
-            masks[frame] = fill(closed_spline(points * spacing) / spacing, masks.shape[1:])
+        for frame, one in self.detections.items():
+            if one.has_outline:
+                masks[frame] = fill(closed_spline(one.points * spacing) / spacing, masks.shape[1:])
         return masks
 
     @functools.cached_property
@@ -95,8 +96,8 @@ class Extras:
 
     def _write_overlay(self, path: Path, frame: int) -> None:
         canvas, sweep, points, truth = self.detector.canvas, self.sweep, None, None
-        if frame in self._usable:
-            points = canvas.from_pixels(sweep, self._usable[frame])
+        if self.detections[frame].has_outline:
+            points = canvas.from_pixels(sweep, self.detections[frame].points)
         if self.settings.reference and self._reference[frame].any():
             outline = landmarks_of_mask(self._reference[frame], OUTLINE_RAYS / sweep.spacing)
             truth = canvas.from_pixels(sweep, outline)

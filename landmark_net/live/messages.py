@@ -9,7 +9,7 @@ from nibabel.affines import apply_affine
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS
 from data_tools.sweeps import Sweep
-from data_tools.ultrasound.contours import FOUND, LANDMARKS
+from data_tools.ultrasound.contours import LANDMARKS, USABLE
 from landmark_net.inference import FrameDetector
 from landmark_net.settings import ServeSettings
 
@@ -46,7 +46,7 @@ def answer(detector: FrameDetector, received: Received, settings: ServeSettings)
         status = f"refused: {error}"
     else:
         detection = detector.detect(sweep)
-        if (status := detection.status) == FOUND:
+        if (status := detection.status) in USABLE:
             world = apply_affine(to_world, np.pad(detection.points, [(0, 0), (0, 1)]))
             names = [str(number) for number in range(1, LANDMARKS + 1)]
             points = pyigtl.PointMessage(world, names, timestamp=stamp, device_name=POINTS_DEVICE)

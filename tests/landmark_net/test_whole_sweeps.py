@@ -62,6 +62,16 @@ def test_whatever_lies_beyond_the_ends_is_no_gland():
     assert found.min() == -20 and 18 <= found.max() <= 23.5
 
 
+def test_a_tip_that_the_detector_lost_is_closed_from_the_taper_and_marked():
+    true, detections = ball(), ball()
+    detections[:22] = [seen(9, 0.01)] * 22
+    closed = as_one(detections)
+    assert statuses(closed[:14]) == ["no_gland"] * 14 and statuses(closed[17:22]) == ["mended"] * 5
+    for frame in range(18, 22):
+        assert np.abs(closed[frame].points - true[frame].points).max() * 0.5 < 1.5
+        assert not closed[frame].confidence.any()
+
+
 def test_a_loop_may_leave_the_gland_and_come_back():
     detections = ball() + ball()
     assert as_one(detections, Sweep(np.zeros((142, 2, 2)), 0.5)) == detections
@@ -71,3 +81,19 @@ def test_a_cropped_landmark_is_never_made_up():
     detections = ball()
     detections[33:38] = [seen(20.3, in_view=np.arange(6) != 3)] * 5
     assert statuses(as_one(detections)[32:39]) == ["ok", *["incomplete"] * 5, "ok"]
+
+
+def test_a_cropped_body_still_shows_where_the_gland_ends():
+    detections = ball()
+    detections[25:46] = [
+        replace(one, in_view=np.arange(6) != 3, status="incomplete") for one in detections[25:46]
+    ]
+    found = as_one(detections)
+    assert statuses(found) == statuses(detections) and found[35].has_outline
+
+
+def test_a_faint_stretch_of_a_poor_scan_is_not_taken_for_its_end():
+    heights = HEIGHTS[np.abs(HEIGHTS) < 20]
+    faint = [seen(np.sqrt(400 - z**2), 0.15 if -12 < z < 9 else 0.22) for z in heights]
+    assert statuses(faint).count("no_gland") == 20
+    assert set(statuses(as_one(ball()[:15] + faint + ball()[56:]))[15:54]) == {"ok", "mended"}

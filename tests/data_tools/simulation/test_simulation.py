@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.newton import newton
 from data_tools.commands.simulate_motion import main
 from data_tools.geometry import Grid
 from data_tools.motion.niftysim import read_displacements, read_model
@@ -35,6 +36,13 @@ def test_an_affine_boundary_gives_an_affine_interior():
     moduli = np.full(len(mesh.elements), 2000.0)
     found = solve(Problem(mesh, moduli, 10 * moduli, np.where(held[:, None], expected, np.nan)))
     np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_solver_agrees_with_newtons_method_in_felupe(seed):
+    result = loads.simulate(PELVIS, SimulationSettings(), np.random.default_rng(seed))
+    assert np.abs(result.displacements).max() > 4
+    np.testing.assert_allclose(result.displacements, newton(result.problem), atol=0.005)
 
 
 def test_the_probe_lies_behind_the_gland_and_pushes_as_asked():

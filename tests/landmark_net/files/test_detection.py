@@ -138,13 +138,19 @@ def test_tracked_frames_are_turned_upright_and_give_points_in_space(detector, tm
     assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 12
 
 
-@pytest.mark.parametrize("shape", [(70, 160), (70, 76)], ids=["canvas", "frame"])
-def test_a_gland_that_runs_off_the_canvas_or_the_frame_is_not_ok(detector, shape):
+@pytest.mark.parametrize("columns", [160, 76], ids=["canvas", "frame"])
+def test_a_gland_that_runs_off_the_canvas_or_the_frame_is_not_ok(detector, columns):
+    errors = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        pixels, points = ring_frame(rng, shape, centre_mm=(rng.uniform(20, 25), 0))
-        assert (points[:, 0] - (shape[1] - 1) / 2).max() * 0.8 > 31
-        assert detector.detect(Sweep(pixels[None], SPACING)).status in ("incomplete", "no_gland")
+        pixels, points = ring_frame(rng, (70, columns), centre_mm=(rng.uniform(20, 25), 0))
+        assert (points[:, 0] - (columns - 1) / 2).max() * 0.8 > 31
+        found = detector.detect(Sweep(pixels[None], SPACING))
+        assert found.status != "ok"
+        if found.status == "mended":
+            errors.append(np.abs((found.points - points) * SPACING).max())
+    # Where the frame holds the whole gland, a second look finds it.
+    assert len(errors) > 6 and max(errors) < 3 if columns == 160 else not errors
 
 
 def test_a_sweep_mends_a_lost_frame_unless_the_papers_result_is_asked_for(
