@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -59,10 +60,11 @@ def seconds_per_step(model: Trainer, dataset: tf.data.Dataset, least: int = 1) -
         ends.append(time.perf_counter())
         model.stop_training = len(ends) > least and ends[-1] - ends[0] > _ROUND_SECONDS
 
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda batch, logs: batch or ends.append(time.perf_counter()),
-        on_train_batch_end=on_end,
-    )
+    def on_begin(batch: int, logs: object) -> None:
+        if not batch:
+            ends.append(time.perf_counter())
+
+    clock = keras.callbacks.LambdaCallback(on_train_batch_begin=on_begin, on_train_batch_end=on_end)
     model.fit(dataset, steps_per_epoch=10**6, callbacks=[clock], shuffle=False, verbose=0)
     return float(np.median(np.diff(ends)))
 
@@ -159,7 +161,7 @@ def detection(setup: Setup, side: str) -> Side:
     """`side` may also be onnx: the stock network as it is, in ONNX Runtime."""
     detector, size = setup.landmark_model(), setup.canvas.size
     pixels = np.random.default_rng(0).integers(0, 256, (1, size, size), np.uint8)
-    run = partial(detector.batch_maps, pixels)
+    run: Callable[[], Any] = partial(detector.batch_maps, pixels)
     if side != OURS:
         logits, image = detector.network.output, pixels[..., None] / np.float32(255)
         network = keras.Model(detector.network.input, stock.probabilities(logits))

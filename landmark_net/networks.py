@@ -7,11 +7,12 @@ from keras import layers
 from data_tools.training import Tensor
 from data_tools.training.layers import normalized
 from data_tools.ultrasound.contours import LANDMARKS
+from landmark_net.decoding import CLASSES
 from landmark_net.layers import LARGEST_TINY_MAP, TrimmedConv2D, UpConv2D
 from landmark_net.settings import LandmarkSettings
 
 LEVELS = 5
-_HEAD_GAIN = 3.0
+_HEAD_GAIN, _HEAD_LIFT = 3.0, 2.0
 DISCRIMINATOR_POOLING = (4, 4, 4, 2, 2, 2)
 
 
@@ -34,19 +35,31 @@ def build_detector(settings: LandmarkSettings, size: int) -> keras.Model:
     for level in range(LEVELS):
         x = encoder_block(x, settings.filters * 2**level, 2, f"encoder{level}")
     last = settings.completed().decoder_filters
+    assert last
     for level in reversed(range(LEVELS)):
         x = decoder_block(x, last * 2**level, f"decoder{level}")
-    # Nearly every pixel is background and off the contour, so the output starts there.
-    prior = [0.0] * LANDMARKS + [6.0] + ([] if settings.variant == "baseline" else [-3.0])
-    head = layers.Conv2D(len(prior), 1, kernel_initializer="zeros", name="head")
+    head = layers.Conv2D(
+        CLASSES + (settings.variant != "baseline"), 1, name="head", kernel_initializer="zeros"
+    )
     logits = layers.Activation("linear", dtype="float32", name="logits")(head(x))
-    head.bias.assign(prior)
-    # From a random start, two landmarks may settle on one channel and never part.
-    channels = np.arange(max(last, len(prior)))
-    own_channel = np.zeros((last, len(prior)), "float32")
-    own_channel[channels % last, channels % len(prior)] = _HEAD_GAIN
-    head.kernel.assign((own_channel / np.sqrt(max(last / len(prior), 1)))[None, None])
-    return keras.Model(image, logits, name="detector")
+    detector = keras.Model(image, logits, name="detector")
+    _initialize_head(head, detector.get_layer("decoder0_norm"))
+    return detector
+
+
+def _initialize_head(head: layers.Conv2D, normalization: layers.BatchNormalization) -> None:
+    """From a random start, a landmark may share its channel or find it dead, and never recover.
+
+    So each map starts on channels of its own, which start well above the relu's zero.
+    """
+    channels, maps = head.kernel.shape[2:]
+    pairs, kernel = np.arange(max(channels, maps)), np.zeros((channels, maps), "float32")
+    kernel[pairs % channels, pairs % maps] = _HEAD_GAIN / np.sqrt(max(channels / maps, 1))
+    head.kernel.assign(kernel[None, None])
+    normalization.beta.assign(np.full(channels, _HEAD_LIFT))
+    # Nearly every pixel is background and off the contour, so the output starts there.
+    prior = np.array([0.0] * LANDMARKS + [6.0, -3.0])[:maps]
+    head.bias.assign(prior - _HEAD_LIFT * kernel.sum(axis=0))
 
 
 def build_discriminator(settings: LandmarkSettings, size: int) -> keras.Model:

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import tempfile
@@ -19,6 +20,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    gc.set_threshold(30_000)  # As the commands do: it takes time from tracing.
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     os.environ["XDG_CACHE_HOME"] = cache.name

@@ -1,5 +1,7 @@
 """`fit_motion`: from the user's files to a folder of results."""
 
+import importlib
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,6 @@ from scipy.spatial.transform import Rotation
 from cganmotion.fitting.agreement import Agreement
 from cganmotion.fitting.calibration import Calibration
 from cganmotion.fitting.checks import NOT_CHECKED, PoorFit
-from cganmotion.fitting.figures import overlay_figure
 from cganmotion.fitting.inputs import is_mask, read_boundary
 from cganmotion.fitting.prior import PatientMotion
 from cganmotion.fitting.result import Fit, fit
@@ -33,7 +34,6 @@ from data_tools.io.files import (
 from data_tools.io.labels import Region, read_targets
 from data_tools.io.synthetic import NOTICE
 from data_tools.markups import RAS_COLUMNS, Markups, write_markups
-from data_tools.reporting.figures import save_figure
 from data_tools.reporting.tables import markdown_table, write_csv
 from data_tools.sweeps import read_stack
 from data_tools.volumes import read_mask, read_mask_in, read_volume, resample_by, write_volume
@@ -57,6 +57,13 @@ class _Scans:
 
 def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
     """Carries the targets into ultrasound space, writes everything and returns a summary."""
+    # Matplotlib takes as long to import as the fit takes, so it loads meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(importlib.import_module, "matplotlib.figure")
+        return _fit_and_write(model, settings)
+
+
+def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
     inputs = {name: value for name, value in asdict(settings).items() if isinstance(value, Path)}
     del inputs["output"]
     inputs |= {"ckpt": model.run.folder} if model else {}
@@ -102,14 +109,19 @@ def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
         for label, point, radius in zip(moved.labels, moved.points, radii, strict=True)
     ]
     notice = NOTICE if synthetic else ""
-    with atomic_folder(settings.output, replaces=_KIND) as partial:
+    with atomic_folder(settings.output, replaces=_KIND) as partial, ThreadPoolExecutor(2) as pool:
         write_csv(partial / "targets.csv", [{**row, "synthetic": synthetic} for row in rows])
         notes = [f"{MOVED}, 90% within {radius:.1f} mm. {notice}".strip() for radius in radii]
         write_markups(partial / "targets.mrk.json", moved, notes)
-        moved_mr = _write_images(result, _Scans(mr, gland, regions, sweep), partial)
+        moved_mr, writing = _write_images(result, _Scans(mr, gland, regions, sweep), partial, pool)
+        from cganmotion.fitting.figures import overlay_figure
+        from data_tools.reporting.figures import save_figure
+
         figure = overlay_figure(result, moved, radii, moved_mr, sweep)
         figure.suptitle(notice, fontsize=9)
         save_figure(figure, partial / "overlay.png")
+        for one in writing:
+            one.result()
         described = asdict(settings) | {name: str(path.resolve()) for name, path in inputs.items()}
         del described["output"]
         content = {"synthetic": synthetic, "inputs": described, "targets": rows}
@@ -159,8 +171,10 @@ def _is_moved(path: Path) -> bool:
     return output_kind(path) == _KIND or MOVED.encode() in start or b"radius90_mm" in start
 
 
-def _write_images(result: Fit, scans: _Scans, folder: Path) -> Volume | None:
-    """Writes the transforms and all that they carry over, and returns the moved MR."""
+def _write_images(
+    result: Fit, scans: _Scans, folder: Path, pool: Executor
+) -> tuple[Volume | None, list[Future]]:
+    """Writes the transforms, and returns the moved MR while `pool` writes what they carry over."""
     there, back = result.transform.to_itk()
     require_room(folder, 8 * (there.GetNumberOfParameters() + back.GetNumberOfParameters()))
     sitk.WriteTransform(there, str(folder / "mr_to_ultrasound.h5"))
@@ -169,17 +183,18 @@ def _write_images(result: Fit, scans: _Scans, folder: Path) -> Volume | None:
     grid = (
         reference.grid if reference else box_round(result.move(result.motion.surface.vertices), 1)
     )
-    write_volume(
-        folder / "gland_in_ultrasound.nii.gz", _moved_mask(scans.gland, result, back, grid)
-    )
-    for region in scans.regions:
-        path = folder / f"target_{safe_name(region.label)}_in_ultrasound.nii.gz"
-        write_volume(path, _moved_mask(region.mask, result, back, grid))
-    if scans.mr is None:
-        return None
-    moved_mr = resample_by(scans.mr, back, grid)
-    write_volume(folder / "mr_in_ultrasound.nii.gz", moved_mr)
-    return moved_mr
+    masks = {"gland": scans.gland} | {f"target_{safe_name(r.label)}": r.mask for r in scans.regions}
+
+    def write_masks() -> None:
+        for name, mask in masks.items():
+            path = folder / f"{name}_in_ultrasound.nii.gz"
+            write_volume(path, _moved_mask(mask, result, back, grid))
+
+    moved_mr = resample_by(scans.mr, back, grid) if scans.mr else None
+    writing = [pool.submit(write_masks)]
+    if moved_mr:
+        writing.append(pool.submit(write_volume, folder / "mr_in_ultrasound.nii.gz", moved_mr))
+    return moved_mr, writing
 
 
 def _moved_mask(mask: Volume, result: Fit, back: sitk.Transform, grid: Grid) -> Volume:

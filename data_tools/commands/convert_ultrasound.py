@@ -25,5 +25,6 @@ def main(options: Options, canvas: Canvas) -> None:
         options.input, options.output, canvas, options.skip_bad_rows, options.labels
     )
     frames = len(records.frames(records.patients))
-    print(f"Wrote {frames:,} frames of {len(records.patients)} patients to {options.output}.")
+    who = "one patient" if len(records.patients) == 1 else f"{len(records.patients)} patients"
+    print(f"Wrote {frames:,} frames of {who} to {options.output}.")
     print(f"Check the landmarks in {options.output / 'preview'}.")

@@ -1,6 +1,8 @@
 """Turns absl flags into frozen settings, and errors into one message and an exit status."""
 
+import atexit
 import errno
+import gc
 import inspect
 import logging
 import os
@@ -16,6 +18,7 @@ from absl import flags
 from data_tools.errors import InputError, reading
 from data_tools.io.text import read_text
 
+_OBJECTS_PER_COLLECTION = 30_000
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -30,6 +33,10 @@ def command(action: Callable[..., None]) -> Callable[..., int]:
             print(f"{inspect.getdoc(action)}\n\n{values.get_help().partition(':')[2].strip()}")
             return 0
         _show_progress_messages()
+        # Imports and tracing make many lasting objects, which would be scanned over and over.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        if argv is None:
+            atexit.register(gc.freeze)
         try:
             action(*_parse(kinds, values, arguments))
         except Exception as error:

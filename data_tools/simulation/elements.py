@@ -41,7 +41,8 @@ class Elements:
             (gradients.size // 8, len(mesh.nodes)),
         )
         self.order = _narrowest_order(mesh, free)
-        self._plan_stiffness(mesh, np.float32(gradients * np.sqrt(self.volumes)[..., None]), free)
+        weighted = gradients * np.sqrt(self.volumes)[..., None]
+        self._plan_stiffness(mesh, weighted.astype(np.float32), free)
 
     def stiffness(self, shear: np.ndarray, bulk: np.ndarray) -> np.ndarray:
         """At rest, as the lower bands that LAPACK takes, for the coordinates in `order`."""

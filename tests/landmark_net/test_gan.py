@@ -181,10 +181,12 @@ def test_equation_one_is_summed_over_the_area_of_the_landmarks():
 
 
 @pytest.mark.parametrize("filters", [8, 32])
-def test_no_two_landmarks_start_on_one_channel(filters):
-    kernel = LandmarkGan(LandmarkSettings(filters=filters), SMALL).detector.get_layer("head").kernel
-    used = kernel.numpy()[0, 0] != 0
+def test_each_landmark_starts_on_live_channels_of_its_own(filters):
+    detector = LandmarkGan(LandmarkSettings(filters=filters), SMALL).detector
+    used = detector.get_layer("head").kernel.numpy()[0, 0] != 0
     assert (used.sum(axis=1) == 1).all() and used.any(axis=0).all()
+    features = keras.Model(detector.input, detector.get_layer("decoder0_relu").output)
+    assert np.mean(features(np.float32(RNG.random((4, 32, 32, 1))), training=True) > 0) > 0.9
 
 
 def test_an_earlier_run_keeps_its_wider_decoder_and_its_losses(landmark_run, tmp_path):
