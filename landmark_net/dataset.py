@@ -176,13 +176,14 @@ def _at_least(draws: Tensor, least: float) -> Tensor:
 def _some_scrambled(
     images: Tensor, points: Tensor, share: float, seed: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A share of the frames keep their texture with no shape left in it, and have no gland."""
+    """A share of the frames have no gland: they are shuffled in tiles, or are pure noise."""
     draws = tf.random.stateless_uniform((images.shape[0],), seed) / share
-    # A draw under 1 picks the size of the tiles. Any other picks the last branch.
-    choices = tf.cast(draws * len(_TILES), tf.int32)
+    # A draw under 1 picks one of the ways to lose the gland. Any other picks the last branch.
+    choices = tf.cast(draws * (len(_TILES) + 1), tf.int32)
     frames = []
     for index, image in enumerate(tf.unstack(images)):
         branches = [partial(_scrambled, image, tiles, seed + 1 + index) for tiles in _TILES]
+        branches.append(partial(tf.random.stateless_uniform, image.shape, seed + 1 + index))
         frames.append(tf.switch_case(choices[index], [*branches, partial(tf.identity, image)]))
     return tf.stack(frames), tf.where(draws[:, None, None] < 1, _NOWHERE, points)
 

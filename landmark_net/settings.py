@@ -46,7 +46,7 @@ class LandmarkSettings(Settings):
         choices=("paper", "combined"),
     )
     empty_share: float = setting(
-        0.0, "Beyond the paper: share of frames scrambled to show no gland.", within=(0, 0.5)
+        0.0, "Beyond the paper: share of frames scrambled or made noise.", within=(0, 0.5)
     )
     generated_share: float = setting(
         0.0,

@@ -94,7 +94,9 @@ def test_a_detector_and_a_keras_loss_of_ones_own_are_used(ultrasound_records):
             gan.evaluate(gan.dataset(ultrasound_records).take(1), return_dict=True, verbose=0)
         )
     ours, stock, constant = (one["loss/landmarks"] for one in logs)
-    assert ours == pytest.approx(stock, rel=1e-5) and constant == 7
+    assert ours == pytest.approx(stock, rel=1e-5)
+    # A mean over 64 x 64 mm becomes a sum per area of the six landmarks.
+    assert constant == pytest.approx(7 * 64**2 / (6 * 2 * np.pi * 1.7**2))
 
 
 def test_detect_follows_the_weights(landmark_run, ultrasound_records):

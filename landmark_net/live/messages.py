@@ -36,7 +36,7 @@ def next_image(stream: BinaryIO) -> Received | None:
 
 def answer(detector: FrameDetector, received: Received, settings: ServeSettings) -> bytes:
     """Both messages carry the frame's own timestamp."""
-    stamp = received[0]["timestamp"]
+    stamp = min(received[0]["timestamp"], 2**32 - 1)  # It must not round up past its field.
     # With no points, a viewer drops those of the last frame.
     points = pyigtl.MessageBase(stamp, POINTS_DEVICE)
     points._message_type = "POINT"
@@ -69,6 +69,8 @@ def _frame(received: Received, settings: ServeSettings) -> tuple[Sweep, np.ndarr
     to_world = message.ijk_to_world_matrix[:, [*in_plane, 3 - sum(in_plane), 3]]
     if not (np.isfinite(pixels).all() and np.isfinite(to_world).all()):
         raise InputError("the IMAGE holds values that are not finite")
+    if np.linalg.matrix_rank(to_world[:3, :2], rtol=1e-3) < 2:
+        raise InputError("the IMAGE's matrix flattens the frame to a line")
     spacing = _spacing(to_world, pixels.shape[::-1], settings.spacing_mm)
     if settings.view == "flipped":
         to_world = to_world @ [

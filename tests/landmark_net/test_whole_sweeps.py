@@ -68,7 +68,9 @@ def test_a_tip_that_the_detector_lost_is_closed_from_the_taper_and_marked():
     closed = as_one(detections)
     assert statuses(closed[:14]) == ["no_gland"] * 14 and statuses(closed[17:22]) == ["mended"] * 5
     for frame in range(18, 22):
-        assert np.abs(closed[frame].points - true[frame].points).max() * 0.5 < 1.5
+        # It errs on the small side, so that no frame beyond the tip gets a gland.
+        found, real = (np.ptp(one[frame].points[:, 1]) / 4 for one in (closed, true))
+        assert real - 3 < found < real
         assert not closed[frame].confidence.any()
 
 

@@ -117,6 +117,10 @@ def test_it_outlives_other_messages_and_peers_that_break_off(detector):
         client.send_message(pyigtl.TransformMessage(), wait=False)
         assert "not one 2D frame" in ask(client, image(np.stack([PIXELS] * 2))).status
         assert "not finite" in ask(client, image(np.full((1, 9, 9), np.nan))).status
+        assert "flattens" in ask(client, image(matrix=OBLIQUE[:, [0, 0, 2, 3]])).status
+        with socket.create_connection(server.address, PATIENCE) as peer:
+            peer.sendall(whole[:34] + b"\xff" * 8 + whole[42:])
+            assert peer.recv(7, socket.MSG_WAITALL).endswith(b"POINT")
         assert ask(client, image()).status == "ok"
 
 
