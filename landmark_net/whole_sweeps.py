@@ -21,8 +21,8 @@ _LEAST_FRAMES = 5
 _OWN_SHARE = 0.45  # Of a sweep's highest peaks, which a frame of its gland reaches.
 _BODY_SHARE = 0.4  # Slices with more of the largest one's area predict where the gland ends.
 _TAPERED_SHARE = 0.9  # Only if some slice is smaller than this does the body show a taper.
-_TIP_SHARE = 0.9
-_TIP_MM = 3.0  # How far a gland may reach beyond that.
+_TIP_MM = 3.0  # How far a gland may reach beyond its taper.
+_TIP_SHARE = 0.9  # Of the taper's length, at which a guessed tip closes.
 _LONGEST_GUESS_MM = 12.0
 
 
@@ -42,7 +42,7 @@ def as_one_gland(
     frames: Sequence[tuple[Sweep, int]], detections: Sequence[Detection]
 ) -> list[Detection]:
     """`frames` are in the order of the sweep, and `detections` are what each gave alone."""
-    detections, heights = list(detections), _heights(frames)
+    detections = list(detections)
     shown = np.array([one.status in (*USABLE, INCOMPLETE) for one in detections])
     if len(frames) < _LEAST_FRAMES or not shown.any():
         return detections
@@ -52,6 +52,7 @@ def as_one_gland(
     shown |= evidence > 0
     spacings = np.array([sweep.spacing for sweep, _ in frames])[:, None]
     points = spacings * [one.points for one in detections]
+    heights = _heights(frames)
     # Only frames that cross the gland once have a first and a last that show it.
     within = np.full(len(frames), True) if heights is None else _strongest_run(evidence)
     votes = (shown & within)[:, None] & np.array([one.in_view for one in detections])
