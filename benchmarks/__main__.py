@@ -16,9 +16,9 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks import commands
-from cganmotion.gan.convolutions import needs_planar_gradients
 from data_tools.io.files import write_json
 from data_tools.reporting.tables import markdown_table
+from data_tools.training.startup import has_avx512
 
 OUT = Path("benchmarks/out")
 SIZES = ("cpu", "paper")
@@ -39,7 +39,7 @@ def _without(layer: str, case: str) -> Comparison:
 
 _STOCK = (("stock", "0"), ("stock", "1"))
 # Without AVX-512, a stock 3D step takes minutes under oneDNN.
-_STOCK_3D = _STOCK[:1] if needs_planar_gradients() else _STOCK
+_STOCK_3D = _STOCK if has_avx512() else _STOCK[:1]
 _MOTION_LAYERS = ("PlanarConv3D", "PlanarConv3DTranspose", "ConcatConv3D", "RowBatchNormalization")
 COMPARISONS = {
     "motion_step": Comparison("cGAN training step", "motion_step", _STOCK_3D),

@@ -9,11 +9,11 @@ from cganmotion.draws import coefficient_chunks, mixture_chunks
 from cganmotion.gan.groups import priors
 from cganmotion.model import TrainedModel
 from cganmotion.runs import NETWORK, POPULATION, BasisRun, GanRun, MotionRun
-from data_tools.errors import Problems, reading
+from data_tools.errors import reading
 from data_tools.geometry import Volume
 from data_tools.training.checkpoints import load_arrays, weights_file
 from data_tools.training.frozen import frozen_copy
-from data_tools.training.runs import RUN_FILE, open_run
+from data_tools.training.runs import open_run
 from data_tools.training.startup import import_tensorflow_quietly
 
 # Of a GAN. For more, TensorFlow's quicker 3D convolutions make up for its start.
@@ -41,19 +41,16 @@ class FrozenModel(TrainedModel):
 
     def __init__(self, run: MotionRun) -> None:
         self.run, self.grids = run, run.grids
-        sources, problems = [run.folder / RUN_FILE], Problems()
-        assert isinstance(run, GanRun | BasisRun)
-        for job in [one.name for one in run.members] if isinstance(run, GanRun) else [NETWORK]:
-            with problems.gather():
-                sources.append(weights_file(run.trained_model(job, run.settings.steps)))
-        problems.raise_if_any()
-        if isinstance(run, BasisRun):
-            sources.append(run.folder / POPULATION)
+        if isinstance(run, GanRun):
+            sources = list(map(weights_file, run.trained_members()))
+        else:
+            assert isinstance(run, BasisRun)
+            weights = weights_file(run.trained_model(NETWORK, run.settings.steps))
+            sources = [weights, run.folder / POPULATION]
             with reading(sources[-1], "a basis model's population"):
                 population = load_arrays(sources[-1], "coefficients", "bandwidth")
                 self._blurred = population["coefficients"], float(population.get("bandwidth", 0))
-        code = sorted(Path(__file__).parent.rglob("*.py"))
-        self._sample = frozen_copy("motion", [*sources, *code], self._convert)
+        self._sample = frozen_copy(Path(__file__).parent, run, sources, self._convert)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         run, array = self.run, np.ascontiguousarray(image.array[None, ..., None], np.float32)

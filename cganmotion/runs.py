@@ -1,10 +1,11 @@
 """What a motion model's run folder records."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from cganmotion.gan.groups import Member
 from cganmotion.settings import BasisSettings, Folds, GanSettings
-from data_tools.errors import InputError
+from data_tools.errors import InputError, Problems
 from data_tools.identity import Seen
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.training.runs import Run
@@ -42,6 +43,15 @@ class GanRun(MotionRun):
     @property
     def extendable(self) -> bool:
         return not self.settings.cosine_decay
+
+    def trained_members(self) -> list[Path]:
+        """Each member's weights. A refusal names all the members that have none."""
+        paths, problems = [], Problems()
+        for member in self.members:
+            with problems.gather():
+                paths.append(self.trained_model(member.name, self.settings.steps))
+        problems.raise_if_any()
+        return paths
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -120,7 +120,10 @@ def axis_directions(letters: str, flag: str) -> np.ndarray:
 def largest_part(mask: np.ndarray) -> np.ndarray:
     """The largest connected part of a mask, with its holes filled."""
     parts, _ = scipy.ndimage.label(mask)
-    return scipy.ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax())
+    rest = parts != 1 + np.bincount(parts.ravel())[1:].argmax()
+    # The same as `binary_fill_holes`, which is several times slower.
+    gaps, _ = scipy.ndimage.label(np.pad(rest, 1, constant_values=True))
+    return gaps[(slice(1, -1),) * mask.ndim] != gaps.flat[0]
 
 
 def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.ndarray:

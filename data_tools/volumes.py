@@ -1,5 +1,6 @@
 """Reads and writes volumes, masks and fields that have a place in the patient."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from data_tools.io.sequences import is_sequence
 from data_tools.io.text import binary_kind
 
 DISPLACEMENT_INTENT = 1006
+_GZIP_HEADER = 16
 # In the header of a field that was sampled or resampled here, so that it never passes for a result.
 DERIVED = "derived by prostate-biopsy-models; not a simulation"
 
@@ -174,7 +176,12 @@ def write_volume(path: Path | str, volume: Volume, description: str = "") -> Non
         image.header.set_intent(DISPLACEMENT_INTENT)
     image.header["descrip"] = description
     with atomic_file(path) as partial:
-        nib.save(image, partial)
+        if has_suffix(path, (".nii.gz",)):
+            # Voxels repeat in runs or hardly at all, so gzip's search for phrases only costs time.
+            packer = zlib.compressobj(wbits=_GZIP_HEADER + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+            partial.write_bytes(packer.compress(image.to_bytes()) + packer.flush())
+        else:
+            nib.save(image, partial)
 
 
 def to_itk(volume: Volume) -> sitk.Image:

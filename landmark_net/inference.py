@@ -1,7 +1,7 @@
 """A trained detector, from a frame's pixels to six points. On a CPU it needs no TensorFlow."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +12,9 @@ from data_tools.errors import InputError
 from data_tools.sweeps import Sweep
 from data_tools.training.checkpoints import load_weights, read_notes, weights_file
 from data_tools.training.frozen import frozen_copy
-from data_tools.training.runs import RUN_FILE
 from data_tools.training.startup import has_gpu, import_tensorflow_quietly
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import FOUND, INCOMPLETE, MENDED
+from data_tools.ultrasound.contours import FOUND, INCOMPLETE, MENDED, UNTRACKED
 from landmark_net.decoding import find_peaks
 from landmark_net.detections import GROSS_MM, LEAST_MEDIAN_SHARE, Detection
 from landmark_net.runs import NETWORK, LandmarkRun
@@ -70,8 +69,21 @@ class FrameDetector:
 
     def detect_sweep(self, sweep: Sweep) -> list[Detection]:
         """Every frame, with gross errors mended and the gland's ends found from its neighbours."""
-        frames = [(sweep, frame) for frame in range(len(sweep.frames))]
-        return as_one_gland(frames, [self.detect(*one) for one in frames])
+        return self.detect_frames([(sweep, frame) for frame in range(len(sweep.frames))])
+
+    def detect_frames(
+        self, frames: Sequence[tuple[Sweep, int]], frame_by_frame: bool = False
+    ) -> list[Detection]:
+        """For one sweep's frames in order, which may come from several files."""
+        detections = [self.detect(*one) for one in frames]
+        if not frame_by_frame:
+            detections = as_one_gland(frames, detections)
+        return [
+            one.refused(UNTRACKED)
+            if sweep.poses is not None and np.isnan(sweep.poses[frame]).any()
+            else one
+            for (sweep, frame), one in zip(frames, detections, strict=True)
+        ]
 
     def _look(self, sweep: Sweep, frame: int) -> Detection:
         pixels = self.canvas.draw(sweep, frame)
@@ -89,9 +101,12 @@ class FrameDetector:
 class LandmarkDetector(FrameDetector):
     """A run's weights that validated best."""
 
-    def __init__(self, path: Path | str) -> None:
-        self.run = run = LandmarkRun.open(path)
-        run.announce()
+    def __init__(self, path: LandmarkRun | Path | str) -> None:
+        if isinstance(path, LandmarkRun):
+            self.run = run = path
+        else:
+            self.run = run = LandmarkRun.open(path)
+            run.announce()
         self._weights = run.trained_model(NETWORK, run.settings.steps)
         if not (typical_peak := read_notes(self._weights).get("typical_peak")):
             raise InputError(
@@ -115,6 +130,7 @@ class LandmarkDetector(FrameDetector):
         trained = self._network
         from data_tools.training.export import export
         from data_tools.training.layers import folded
+        from landmark_net import winograd
         from landmark_net.maps import maps_function
 
         description = {
@@ -124,7 +140,9 @@ class LandmarkDetector(FrameDetector):
             "synthetic": self.run.synthetic,
         }
         network, _ = folded(trained)
-        export(maps_function(network, self.canvas.size), network.weights, Path(folder), description)
+        with winograd.switched_off():
+            function = maps_function(network, self.canvas.size)
+            export(function, network.weights, Path(folder), description)
 
     @functools.cached_property
     def _network(self) -> "keras.Model":
@@ -149,7 +167,5 @@ class LandmarkDetector(FrameDetector):
 
             return to_onnx(maps_function(folded(trained)[0], self.canvas.size, axis=1))
 
-        code = sorted(Path(__file__).parent.glob("*.py"))
-        sources = [self.run.folder / RUN_FILE, weights_file(self._weights), *code]
-        run = frozen_copy("detector", sources, convert)
+        run = frozen_copy(Path(__file__).parent, self.run, [weights_file(self._weights)], convert)
         return lambda images: run(images)[0]

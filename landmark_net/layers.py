@@ -1,4 +1,4 @@
-"""Keras's 2D convolution, in the two places where it wastes time."""
+"""Keras's 2D convolution, in the places where it wastes time."""
 
 from typing import Any
 
@@ -9,15 +9,23 @@ from keras import layers, ops
 
 from data_tools.training import Tensor
 from data_tools.training.layers import FasterLayer, serializable
+from landmark_net import winograd
 
 LARGEST_TINY_MAP = 4
 
 
-def _convolved(inputs: Tensor, kernel: Tensor) -> Tensor:
-    """With zero padding. oneDNN is very slow on a tiny map, so there it is two matrix products."""
+def _convolved(inputs: Tensor, kernel: Tensor, block: int = 1) -> Tensor:
+    """With zero padding, and then `depth_to_space` by `block`."""
+    if winograd.pays(inputs, kernel):
+        return winograd.convolved(inputs, kernel, block)
+    tiny = max(inputs.shape[1:3]) <= LARGEST_TINY_MAP
+    outputs = _as_products(inputs, kernel) if tiny else ops.conv(inputs, kernel, padding="same")
+    return outputs if block == 1 else tf.nn.depth_to_space(outputs, block)
+
+
+def _as_products(inputs: Tensor, kernel: Tensor) -> Tensor:
+    """oneDNN is very slow on a tiny map, so there a convolution is two matrix products."""
     (_, rows, columns, channels), side = inputs.shape, kernel.shape[0]
-    if max(rows, columns) > LARGEST_TINY_MAP:
-        return ops.conv(inputs, kernel, padding="same")
     down, across = (
         np.array([np.eye(length, k=tap - side // 2) for tap in range(side)])
         for length in (rows, columns)
@@ -29,6 +37,17 @@ def _convolved(inputs: Tensor, kernel: Tensor) -> Tensor:
     width = side * side * channels
     outputs = ops.matmul(ops.reshape(patches, (-1, width)), ops.reshape(kernel, (width, -1)))
     return ops.reshape(outputs, (-1, rows, columns, kernel.shape[-1]))
+
+
+@serializable
+class Conv2D(FasterLayer, layers.Conv2D):
+    """By Winograd's method where that pays.
+
+    It keeps the stock layer's name, by which a checkpoint knows its weights.
+    """
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        return _convolved(inputs, kernel)
 
 
 @serializable
@@ -61,8 +80,7 @@ class UpConv2D(FasterLayer, layers.Conv2D):
         channels = kernel.shape[2]
         summed = ops.matmul(ops.cast(table, inputs.dtype), ops.reshape(kernel, (25, -1)))
         phases = ops.swapaxes(ops.reshape(summed, (9, 4, channels, self.filters)), 1, 2)
-        y = _convolved(inputs, ops.reshape(phases, (3, 3, channels, -1)))
-        return tf.nn.depth_to_space(y, 2)
+        return _convolved(inputs, ops.reshape(phases, (3, 3, channels, -1)), block=2)
 
     def stock_layers(self) -> list[keras.Layer]:
         upsampling = layers.UpSampling2D(dtype=self.dtype_policy, name=f"{self.name}_upsampling")

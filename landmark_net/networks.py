@@ -8,7 +8,7 @@ from data_tools.training import Tensor
 from data_tools.training.layers import normalized
 from data_tools.ultrasound.contours import LANDMARKS
 from landmark_net.decoding import CLASSES
-from landmark_net.layers import LARGEST_TINY_MAP, TrimmedConv2D, UpConv2D
+from landmark_net.layers import LARGEST_TINY_MAP, Conv2D, TrimmedConv2D, UpConv2D
 from landmark_net.settings import LandmarkSettings
 
 LEVELS = 5
@@ -18,7 +18,7 @@ DISCRIMINATOR_POOLING = (4, 4, 4, 2, 2, 2)
 
 def encoder_block(x: Tensor, filters: int, pooling: int, name: str) -> Tensor:
     """Pooling before the relu gives the same result from less work."""
-    kind = TrimmedConv2D if x.shape[1] <= LARGEST_TINY_MAP else layers.Conv2D
+    kind = TrimmedConv2D if x.shape[1] <= LARGEST_TINY_MAP else Conv2D
     x = normalized(kind(filters, 5, padding="same", use_bias=False, name=name)(x), name)
     x = layers.MaxPooling2D(pooling, padding="same", name=f"{name}_pool")(x)
     return layers.ReLU(name=f"{name}_relu")(x)

@@ -1,5 +1,6 @@
 """Inference from the copy for ONNX Runtime: without TensorFlow, and never stale."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -64,3 +65,14 @@ def test_a_copy_follows_the_weights_and_outlives_damage(landmark_run, tmp_path, 
     np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)
     monkeypatch.setenv("XDG_CACHE_HOME", str(copy))  # No folder can be made there.
     np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)
+
+
+def test_the_oldest_copies_make_room(landmark_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (folder := user_cache() / "onnx").mkdir(parents=True)
+    for age, name in enumerate(["recent", "old"], 1):
+        with (folder / name).open("wb") as sparse:
+            sparse.truncate(1_500_000_000)
+        os.utime(folder / name, (0, 1e9 / age))
+    LandmarkDetector(landmark_run)
+    assert len(list(folder.iterdir())) == 2 and (folder / "recent").exists()

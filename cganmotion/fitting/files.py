@@ -57,13 +57,13 @@ class _Scans:
 
 def fit_motion(model: TrainedModel | None, settings: FitSettings) -> str:
     """Carries the targets into ultrasound space, writes everything and returns a summary."""
-    # Matplotlib takes as long to import as the fit takes, so it loads meanwhile.
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
+        # Matplotlib takes as long to import as the fit takes, so it loads meanwhile.
         pool.submit(importlib.import_module, "matplotlib.figure")
-        return _fit_and_write(model, settings)
+        return _fit_and_write(model, settings, pool)
 
 
-def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
+def _fit_and_write(model: TrainedModel | None, settings: FitSettings, pool: Executor) -> str:
     inputs = {name: value for name, value in asdict(settings).items() if isinstance(value, Path)}
     del inputs["output"]
     inputs |= {"ckpt": model.run.folder} if model else {}
@@ -74,9 +74,8 @@ def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
     mr = read_volume(settings.image) if settings.image else None
     labels = settings.labels
     gland = read_mask_in(settings.gland, mr, labels) if mr else read_mask(settings.gland, labels)
-    motion = _motion(model, mr, smooth_gland(gland, settings.gland), settings)
+    preparing = pool.submit(_motion, model, mr, gland, settings)
     targets, regions = read_targets(settings.targets)
-    _check_targets(settings.targets, targets, motion)
     frames = read_stack(settings.sweep, settings) if settings.sweep else None
     boundary, synthetic = read_boundary(
         settings.points, settings, settings.ultrasound_labels or labels, frames
@@ -94,6 +93,8 @@ def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
             f"{settings.points}: is in mm already, so {settings.placing_flags[0]} "
             "cannot change it. Give it to detect_landmarks, and here only with --sweep."
         )
+    motion = preparing.result()
+    _check_targets(settings.targets, targets, motion)
     try:
         result = fit(motion, boundary, calibration=calibration)
     except PoorFit as refusal:
@@ -109,11 +110,12 @@ def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
         for label, point, radius in zip(moved.labels, moved.points, radii, strict=True)
     ]
     notice = NOTICE if synthetic else ""
-    with atomic_folder(settings.output, replaces=_KIND) as partial, ThreadPoolExecutor(2) as pool:
+    # A pool of its own, so that no writer outlives the partial folder.
+    with atomic_folder(settings.output, replaces=_KIND) as partial, ThreadPoolExecutor(2) as disk:
         write_csv(partial / "targets.csv", [{**row, "synthetic": synthetic} for row in rows])
         notes = [f"{MOVED}, 90% within {radius:.1f} mm. {notice}".strip() for radius in radii]
         write_markups(partial / "targets.mrk.json", moved, notes)
-        moved_mr, writing = _write_images(result, _Scans(mr, gland, regions, sweep), partial, pool)
+        moved_mr, writing = _write_images(result, _Scans(mr, gland, regions, sweep), partial, disk)
         from cganmotion.fitting.figures import overlay_figure
         from data_tools.reporting.figures import save_figure
 
@@ -134,6 +136,7 @@ def _fit_and_write(model: TrainedModel | None, settings: FitSettings) -> str:
 def _motion(
     model: TrainedModel | None, mr: Volume | None, gland: Volume, settings: FitSettings
 ) -> PatientMotion:
+    gland = smooth_gland(gland, settings.gland)
     if model is None:
         if settings.centre_mm:
             raise InputError("--centre_mm: places a motion model's cube, so it needs --ckpt.")

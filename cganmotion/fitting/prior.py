@@ -15,7 +15,7 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 
 PATCHES = 96
-SAMPLES, _MODES = 512, 12
+SAMPLES, _MODES = 256, 12
 # In gland radii.
 _BUMP_CENTRES = Grid.cube(np.zeros(3), 4, 2 / 3).points().reshape(-1, 3)
 _BUMP_WIDTH = 0.6

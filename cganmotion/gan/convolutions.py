@@ -12,15 +12,14 @@ import tensorflow as tf
 from keras import ops
 
 from data_tools.training import Tensor
+from data_tools.training.startup import has_avx512
 
 
 @functools.cache
 def needs_planar_gradients() -> bool:
     if tf.config.list_logical_devices("GPU"):
         return False
-    extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
-    avx512 = any(name.startswith(("AVX512", "X86_V4")) for name in extensions)
-    return not avx512 or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
+    return not has_avx512() or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
 
 
 def conv3d(x: Tensor, kernel: Tensor, training: bool) -> Tensor:

@@ -14,7 +14,6 @@ from cganmotion.gan.networks import build_conditioner, build_generator
 from cganmotion.model import MotionModel, TrainedModel
 from cganmotion.runs import GanRun
 from cganmotion.settings import GanSettings
-from data_tools.errors import Problems
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids
 from data_tools.training import Tensor
@@ -116,15 +115,10 @@ class Ensemble(Mixture, TrainedModel):
     run: GanRun
 
     def __init__(self, run: GanRun) -> None:
-        settings, samplers, problems = run.settings, [], Problems()
-        for member in run.members:
-            with problems.gather():
-                path = run.trained_model(member.name, settings.steps)
-                conditioner = (
-                    build_conditioner(settings, run.grids) if settings.conditioned else None
-                )
-                samplers.append(Sampler(conditioner, build_generator(settings, run.grids)))
-                load_weights(samplers[-1], path)
-        problems.raise_if_any()
+        settings, samplers = run.settings, []
+        for path in run.trained_members():
+            conditioner = build_conditioner(settings, run.grids) if settings.conditioned else None
+            samplers.append(Sampler(conditioner, build_generator(settings, run.grids)))
+            load_weights(samplers[-1], path)
         super().__init__(samplers, priors(run.members), settings, run.grids, run.scale_mm)
         self.run, self.label, self.uses_image = run, settings.label, settings.conditioned

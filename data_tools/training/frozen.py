@@ -9,9 +9,10 @@ import numpy as np
 import onnxruntime
 
 from data_tools.io.files import atomic_file, user_cache, visible
+from data_tools.training.runs import RUN_FILE, Run
 
 Runner = Callable[..., list[np.ndarray]]
-_KEPT_COPIES = 64
+_KEPT_BYTES = 2 * 10**9
 
 
 def onnx_runner(model: bytes) -> Runner:
@@ -24,13 +25,16 @@ def onnx_runner(model: bytes) -> Runner:
     return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
 
-def frozen_copy(name: str, sources: Iterable[Path], convert: Callable[[], bytes]) -> Runner:
-    """Converts once for each state of the `sources`: a run's files, and the code that builds it.
+def frozen_copy(
+    package: Path, run: Run, weights: Iterable[Path], convert: Callable[[], bytes]
+) -> Runner:
+    """Converts once for each state of the run, its weights and the package that builds it.
 
     The copy is kept in the user's cache, so the run itself may be read-only.
     """
-    digest = hashlib.sha256(name.encode())
-    for source in [*sources, *sorted(Path(__file__).parent.glob("*.py"))]:
+    code = sorted([*package.rglob("*.py"), *Path(__file__).parent.glob("*.py")])
+    digest = hashlib.sha256()
+    for source in [run.folder / RUN_FILE, *weights, *code]:
         digest.update(source.read_bytes())
     path = user_cache() / "onnx" / f"{digest.hexdigest()}.onnx"
     with contextlib.suppress(Exception):  # A copy that is missing or damaged is made again.
@@ -40,8 +44,13 @@ def frozen_copy(name: str, sources: Iterable[Path], convert: Callable[[], bytes]
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with atomic_file(path) as partial:
             partial.write_bytes(model)
-        for old in sorted(visible(path.parent), key=lambda one: -one.stat().st_mtime)[
-            _KEPT_COPIES:
-        ]:
-            old.unlink()
+        _forget_oldest(path.parent)
     return onnx_runner(model)
+
+
+def _forget_oldest(folder: Path) -> None:
+    kept = 0
+    for copy in sorted(visible(folder), key=lambda one: -one.stat().st_mtime):
+        kept += copy.stat().st_size
+        if kept > _KEPT_BYTES:
+            copy.unlink()

@@ -1,16 +1,19 @@
 """Batch normalisation for both papers, and copies of a network in other layers."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from data_tools.training import Tensor, replicas
 
 serializable = keras.saving.register_keras_serializable("prostate_biopsy_models")
+_LARGE_MAP = 2**19  # Numbers in one image's map.
 
 
 class FasterLayer:
@@ -24,21 +27,40 @@ class FasterLayer:
 
 @serializable
 class RowBatchNormalization(FasterLayer, layers.BatchNormalization):
-    """Trains on the last two axes joined: a CPU is slow to broadcast over a few channels."""
+    """Trains in fewer and longer passes over memory than the stock layer."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         if not (training and self.trainable):
             return super().call(inputs, training=False)
+        large = len(inputs.shape) == 4 and math.prod(inputs.shape[1:]) >= _LARGE_MAP
+
+        outputs, mean, variance = (
+            self._fused if large and replicas.count() == 1 else self._by_rows
+        )(inputs)
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(self.momentum * moving + (1 - self.momentum) * value)
+        return outputs
+
+    def _by_rows(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """With the last two axes joined: a CPU is slow to broadcast over a few channels."""
         width, channels = inputs.shape[-2:]
         rows = ops.cast(ops.reshape(inputs, (-1, width * channels)), "float32")
         powers = ops.stack([ops.mean(rows, axis=0), ops.mean(rows * rows, axis=0)])
         moments = replicas.mean(ops.mean(ops.reshape(powers, (2, width, channels)), axis=1))
         mean, variance = moments[0], ops.maximum(moments[1] - moments[0] ** 2, 0.0)
-        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(self.momentum * moving + (1 - self.momentum) * value)
         scale = self.gamma * ops.rsqrt(variance + self.epsilon)
         rows = rows * ops.tile(scale, [width]) + ops.tile(self.beta - mean * scale, [width])
-        return ops.reshape(ops.cast(rows, self.compute_dtype), (-1, *inputs.shape[1:]))
+        outputs = ops.reshape(ops.cast(rows, self.compute_dtype), (-1, *inputs.shape[1:]))
+        return outputs, mean, variance
+
+    def _fused(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """TensorFlow's own kernel makes fewer passes over a map that no cache holds."""
+        gamma, beta = map(ops.convert_to_tensor, (self.gamma, self.beta))
+        outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+            ops.cast(inputs, "float32"), gamma, beta, epsilon=self.epsilon
+        )
+        count = ops.cast(ops.size(inputs) // inputs.shape[-1], "float32")
+        return ops.cast(outputs, self.compute_dtype), mean, unbiased * (1 - 1 / count)
 
 
 def normalized(x: Tensor, convolution: str) -> Tensor:

@@ -6,6 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+
 
 def has_nvidia_driver() -> bool:
     return Path("/proc/driver/nvidia/version").exists() or bool(shutil.which("nvidia-smi"))
@@ -17,6 +19,11 @@ def has_gpu() -> bool:
         return False
     import_tensorflow_quietly()
     return bool(sys.modules["tensorflow"].config.list_physical_devices("GPU"))
+
+
+def has_avx512() -> bool:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    return any(name.startswith(("AVX512", "X86_V4")) for name in extensions)
 
 
 def import_tensorflow_quietly() -> None:

@@ -35,5 +35,5 @@ def main(options: Options, settings: LandmarkSettings, execution: Execution) -> 
     run = train_landmarks(
         records, options.run_dir, settings, execution, init_from=options.init_from
     )
-    LandmarkDetector(run.folder)  # Makes its copy for ONNX Runtime, so that detection need not.
+    LandmarkDetector(run)  # Makes its copy for ONNX Runtime, so that detection need not.
     print(f"Finished. Next: eval_landmarks --ckpt={run.folder}")

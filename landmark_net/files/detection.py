@@ -19,7 +19,6 @@ from data_tools.ultrasound.contours import (
     LANDMARKS,
     POINT_COLUMNS,
     SPACE_COLUMNS,
-    UNTRACKED,
     USABLE,
 )
 from landmark_net.detections import Detection
@@ -27,7 +26,6 @@ from landmark_net.files.extras import Extras
 from landmark_net.files.inputs import Input, Part, list_inputs
 from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import DetectSettings
-from landmark_net.whole_sweeps import as_one_gland
 
 log = logging.getLogger(__name__)
 
@@ -110,15 +108,7 @@ def _detect(
     detector: LandmarkDetector, parts: Sequence[Part], frame_by_frame: bool
 ) -> list[dict[int, Detection]]:
     frames = [(part.sweep, frame) for part in parts for frame in part.frames]
-    detections = [detector.detect(*one) for one in frames]
-    if not frame_by_frame:
-        detections = as_one_gland(frames, detections)
-    each = (
-        one.refused(UNTRACKED)
-        if sweep.poses is not None and np.isnan(sweep.poses[frame]).any()
-        else one
-        for (sweep, frame), one in zip(frames, detections, strict=True)
-    )
+    each = iter(detector.detect_frames(frames, frame_by_frame))
     return [{frame: next(each) for frame in part.frames} for part in parts]
 
 

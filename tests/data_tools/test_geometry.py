@@ -1,8 +1,9 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
-from data_tools.geometry import Grid, Volume, jacobian_determinants, origins, warp
+from data_tools.geometry import Grid, Volume, jacobian_determinants, largest_part, origins, warp
 from tests.helpers import blob, oblique_grid
 
 seeds = st.integers(0, 2**31)
@@ -46,3 +47,11 @@ def test_a_fine_image_is_warped_as_if_each_voxel_were_inverted():
     )
     exact = image.at(origins(field, grid.points()), outside=0.0)
     np.testing.assert_allclose(warp(image, field).array, exact, atol=1)
+
+
+@given(seeds, st.sampled_from([(15, 12), (9, 8, 7)]))
+def test_the_largest_part_is_filled_as_scipy_fills_it(seed, shape):
+    mask = np.random.default_rng(seed).random(shape) < 0.7
+    parts, count = ndimage.label(mask)
+    largest = max((parts == label for label in range(1, count + 1)), key=np.sum)
+    np.testing.assert_array_equal(largest_part(mask), ndimage.binary_fill_holes(largest))

@@ -9,6 +9,7 @@ from data_tools.geometry import Grid
 from data_tools.sweeps import Sweep
 from data_tools.ultrasound.contours import RAYS
 from landmark_net.detections import Detection
+from landmark_net.inference import FrameDetector
 from landmark_net.whole_sweeps import as_one_gland
 
 HEIGHTS = np.arange(-35.0, 36)
@@ -99,3 +100,11 @@ def test_a_faint_stretch_of_a_poor_scan_is_not_taken_for_its_end():
     faint = [seen(np.sqrt(400 - z**2), 0.15 if -12 < z < 9 else 0.22) for z in heights]
     assert statuses(faint).count("no_gland") == 20
     assert set(statuses(as_one(ball()[:15] + faint + ball()[56:]))[15:54]) == {"ok", "mended"}
+
+
+def test_a_detector_mends_a_sweep_and_marks_the_frames_that_have_no_pose(monkeypatch):
+    detections, poses = ball(), np.tile(np.eye(4), (71, 1, 1))
+    detections[37], poses[:, 2, 3], poses[25] = seen(4, 0.01), HEIGHTS, np.nan
+    monkeypatch.setattr(FrameDetector, "detect", lambda _, sweep, frame: detections[frame])
+    found = FrameDetector(None, None, 1).detect_sweep(replace(SWEEP, grid=None, poses=poses))
+    assert statuses([found[25], found[26], found[37]]) == ["untracked", "ok", "mended"]

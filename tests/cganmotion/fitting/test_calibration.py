@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cganmotion.commands import calibrate_fit, eval_fit
-from cganmotion.fitting import Calibration, evaluation, fit
+from cganmotion.fitting import Calibration, evaluation, fit, learning
 from cganmotion.fitting.bias import TERMS, regress
 from cganmotion.fitting.cases import cases_of
 from cganmotion.fitting.learning import Calibrator
@@ -146,6 +146,16 @@ def test_a_calibration_file_is_checked(site, tmp_path, change, cause):
 def test_under_simulated_deformation_the_model_beats_rigid(basis_run, patients, tmp_path):
     methods = methods_of(tmp_path, ckpt=basis_run, glands=patients, simulations=4)
     assert methods["Motion model"]["median_mm"] < methods["Rigid"]["median_mm"] < 1.5
+
+
+def test_a_calibration_from_simulations_says_so_and_has_their_small_radius(
+    basis_run, patients, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(learning, "LEAST_PATIENTS", 2)
+    values = {"ckpt": basis_run, "glands": patients, "simulations": 3}
+    assert calibrate_fit.main(flags(**values, output=tmp_path / "site.json")) == 0
+    assert "simulat" in capsys.readouterr().out
+    assert Calibration.read(tmp_path / "site.json").radius.extra_mm < Calibration().radius.extra_mm
 
 
 def test_the_default_holds_on_the_example_pairs(outside_data, tmp_path):

@@ -76,15 +76,16 @@ def assert_same_step(one, other, of_losses, of_changes):
         assert np.linalg.norm(changed - plain) < of_changes * np.linalg.norm(plain)
 
 
-def test_batch_normalisation_is_keras_own():
-    x = np.random.default_rng(0).normal(2, 3, (4, 6, 6, 2)).astype("f")
-    ours, stock = (
-        kind(momentum=0.9) for kind in (RowBatchNormalization, keras.layers.BatchNormalization)
-    )
+@pytest.mark.parametrize("shape", [(4, 6, 6, 2), (2, 128, 128, 32)], ids=["rows", "fused"])
+def test_batch_normalisation_is_keras_own(shape):
+    x, upstream = tf.constant(np.random.default_rng(0).normal(2, 3, (2, *shape)), "float32")
+    both = [kind(momentum=0.9) for kind in (RowBatchNormalization, keras.layers.BatchNormalization)]
     for training in (True, True, False):
-        np.testing.assert_allclose(
-            ours(x, training=training), stock(x, training=training), atol=1e-4
-        )
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            outputs = [layer(x, training=training) for layer in both]
+        np.testing.assert_allclose(*outputs, atol=1e-4)
+        np.testing.assert_allclose(*(tape.gradient(y, x, upstream) for y in outputs), atol=1e-4)
 
 
 @pytest.mark.parametrize("make", [motion, landmarks])
