@@ -38,15 +38,15 @@ def _without(layer: str, case: str) -> Comparison:
 
 
 _STOCK = (("stock", "0"), ("stock", "1"))
-# Without AVX-512, a stock 3D step takes minutes under oneDNN.
-_STOCK_3D = _STOCK if has_avx512() else _STOCK[:1]
+# Without AVX-512, oneDNN takes minutes over a stock 3D step, or over one large frame.
+_STOCK_IN_TIME = _STOCK if has_avx512() else _STOCK[:1]
 _MOTION_LAYERS = ("PlanarConv3D", "PlanarConv3DTranspose", "ConcatConv3D", "RowBatchNormalization")
 COMPARISONS = {
-    "motion_step": Comparison("cGAN training step", "motion_step", _STOCK_3D),
+    "motion_step": Comparison("cGAN training step", "motion_step", _STOCK_IN_TIME),
     "landmark_step": Comparison("Landmark training step", "landmark_step", _STOCK),
     "sampling": Comparison("512 fields", "sampling", _STOCK),
     "errors": Comparison("Both errors, 10,000 x 512", "errors", _STOCK[1:], SIZES[:1]),
-    "detection": Comparison("Detection, against Keras", "detection", _STOCK),
+    "detection": Comparison("Detection, against Keras", "detection", _STOCK_IN_TIME),
     "onnx": Comparison("Detection, against stock layers in ONNX", "detection", (("onnx", "1"),)),
     "frame_rate": Comparison("Pixels to points", "frame_rate", ()),
     "solve": Comparison("One solve, against FElupe", "solve", _STOCK[1:], SIZES[:1]),

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from data_tools.training import Tensor
+from data_tools.training.startup import has_avx512, has_gpu
 from landmark_net.decoding import CLASSES
 
 
@@ -34,4 +35,11 @@ def maps_function(network: keras.Model, size: int, axis: int = -1) -> Any:
 def keras_maps(network: keras.Model, size: int) -> Callable[[np.ndarray], np.ndarray]:
     """For a `FrameDetector` that follows the network's current weights."""
     function = maps_function(network, size, axis=1)
-    return lambda images: function(images)["maps"].numpy()
+    # Without AVX-512, oneDNN takes 100 times longer over one image than over two.
+    doubles = not (has_avx512() or has_gpu())
+
+    def maps(images: np.ndarray) -> np.ndarray:
+        batch = images.repeat(2, axis=0) if doubles and len(images) == 1 else images
+        return function(batch)["maps"].numpy()[: len(images)]
+
+    return maps
