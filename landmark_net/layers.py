@@ -4,7 +4,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 from data_tools.training import Tensor
@@ -20,7 +19,14 @@ def _convolved(inputs: Tensor, kernel: Tensor, block: int = 1) -> Tensor:
         return winograd.convolved(inputs, kernel, block)
     tiny = max(inputs.shape[1:3]) <= LARGEST_TINY_MAP
     outputs = _as_products(inputs, kernel) if tiny else ops.conv(inputs, kernel, padding="same")
-    return outputs if block == 1 else tf.nn.depth_to_space(outputs, block)
+    return outputs if block == 1 else _depth_to_space(outputs, block)
+
+
+def _depth_to_space(x: Tensor, block: int) -> Tensor:
+    """As a transposition, which ONNX Runtime does several times faster than its own operation."""
+    _, rows, columns, channels = x.shape
+    x = ops.swapaxes(ops.reshape(x, (-1, columns, block, channels // block)), 1, 2)
+    return ops.reshape(x, (-1, block * rows, block * columns, channels // block**2))
 
 
 def _as_products(inputs: Tensor, kernel: Tensor) -> Tensor:
