@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _MM_PER_UNIT = {"m": 1000.0, "mm": 1.0}
 _SIGNS = {"ras": np.ones(3), "lps": LPS_SIGNS}
-_COMPANIONS = ("mr", "gland", "rectum", "bone", "centre", "parameters", "readme")
+_COMPANIONS = ("mr", "gland", "rectum", "bone", "centre", "parameters", "readme", "synthetic")
 _HISTORY = "U.txt"
 _NAMED = 5
 # Two forms of one run differ by interpolation alone: by this share of their RMS, at most.
