@@ -33,10 +33,8 @@ class RowBatchNormalization(FasterLayer, layers.BatchNormalization):
         if not (training and self.trainable):
             return super().call(inputs, training=False)
         large = len(inputs.shape) == 4 and math.prod(inputs.shape[1:]) >= _LARGE_MAP
-
-        outputs, mean, variance = (
-            self._fused if large and replicas.count() == 1 else self._by_rows
-        )(inputs)
+        normalize = self._fused if large and replicas.count() == 1 else self._by_rows
+        outputs, mean, variance = normalize(inputs)
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * value)
         return outputs
