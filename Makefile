@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint demo bench bench-live bench-scale
+.PHONY: install peers test lint demo bench bench-live bench-scale
 
 install: .venv/installed
 
-.venv/installed: setup.py
+.venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,dask,live]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,dask,live]'
+	touch $@
+
+# The programs that tests exchange files with. Slicer brings its own ITK and VTK, so they live apart.
+peers: .venv/peers/installed
+
+.venv/peers/installed: tests/peers/requirements.txt | install
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet --requirement $<
 	touch $@
 
 test: install

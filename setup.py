@@ -36,7 +36,7 @@ setup(
         "matplotlib>=3.11",
         "meshio>=5.3.5",
         "nibabel>=5.5",
-        "numpy>=2.4",
+        "numpy>=2.4,<2.6",  # TensorFlow 2.22 cannot be imported beside 2.6.
         "onnxruntime>=1.32",
         "openpyxl>=3.1.5",
         "pillow>=13.0",

@@ -10,11 +10,14 @@ from tqdm import tqdm
 from cganmotion.model import TrainedModel
 from cganmotion.moments import Moments
 from cganmotion.settings import SampleSettings
-from data_tools.errors import InputError, reading
+from data_tools.errors import InputError
 from data_tools.geometry import Volume, warp
-from data_tools.io.files import atomic_file, atomic_folder, check_apart, output_file
-from data_tools.io.synthetic import mark_synthetic
-from data_tools.volumes import DERIVED, read_volume, write_volume
+from data_tools.io.files import require_room
+from data_tools.io.outputs import atomic_folder, check_apart, output_file
+from data_tools.io.provenance import Provenance, mark_synthetic
+from data_tools.volumes import read_volume, write_volume
+
+_KIND = "motion samples"
 
 
 def write_samples(
@@ -38,41 +41,32 @@ def write_samples(
         if settings.warped:
             raise InputError("--warped: writes NIfTI images, so --output must be a folder.")
         size = 12 * (settings.samples + 2) * model.grids.field_size**3
-        with (
-            output_file(output, _holds_samples),
-            atomic_file(output, size) as partial,
-            h5py.File(partial, "w") as file,
-        ):
-            file.attrs.update(units="mm", frame="RAS", synthetic=model.run.synthetic)
-            file["affine"] = grid.affine
-            stored = file.create_dataset("displacement", (settings.samples, *grid.shape, 3), "f4")
-            for index, field in enumerate(fields()):
-                stored[index] = field
-            if settings.summary:
-                file.update(_summary(moments))
+        with output_file(output, _KIND) as partial:
+            require_room(partial.parent, size)
+            with h5py.File(partial, "w") as file:
+                file.attrs.update(units="mm", frame="RAS", synthetic=model.run.synthetic)
+                file["affine"] = grid.affine
+                stored = file.create_dataset(
+                    "displacement", (settings.samples, *grid.shape, 3), "f4"
+                )
+                for index, field in enumerate(fields()):
+                    stored[index] = field
+                if settings.summary:
+                    file.update(_summary(moments))
         return
+    stamp = str(Provenance(sampled=True, synthetic=model.run.synthetic))
     digits = max(4, len(str(settings.samples - 1)))
-    with atomic_folder(output, replaces="motion samples") as partial:
+    with atomic_folder(output, replaces=_KIND) as partial:
         for index, field in enumerate(fields()):
-            write_volume(
-                partial / f"sample_{index:0{digits}d}.nii.gz", Volume(field, grid), DERIVED
-            )
+            write_volume(partial / f"sample_{index:0{digits}d}.nii.gz", Volume(field, grid), stamp)
             if settings.warped:
                 warped = partial / f"warped_{index:0{digits}d}.nii.gz"
-                write_volume(warped, warp(mr, Volume(field, grid)))
+                write_volume(warped, warp(mr, Volume(field, grid)), stamp)
         for name, array in _summary(moments).items() if settings.summary else ():
-            write_volume(partial / f"{name}.nii.gz", Volume(array, grid), DERIVED)
+            write_volume(partial / f"{name}.nii.gz", Volume(array, grid), stamp)
         if model.run.synthetic:
             mark_synthetic(partial)
 
 
 def _summary(moments: Moments) -> dict[str, np.ndarray]:
     return {"mean": moments.mean.astype(np.float32), "spread": moments.spread.astype(np.float32)}
-
-
-def _holds_samples(path: Path) -> bool:
-    with reading(path, "HDF5"), h5py.File(path) as file:
-        return {"affine", "displacement"} == set(file) - {
-            "mean",
-            "spread",
-        } and "frame" in file.attrs

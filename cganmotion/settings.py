@@ -157,6 +157,10 @@ class FitSettings(SweepGeometry):
     calibration: Path | None = setting(None, "A site's own calibration, from calibrate_fit.")
     labels: tuple[str, ...] = labels_setting()
     ultrasound_labels: tuple[str, ...] = setting((), "Other --labels for the mask in --points.")
+    target_labels: tuple[str, ...] = setting(
+        (), "The values or names of the targets; unset, all but the gland and other organs."
+    )
+    force: bool = setting(False, "Write a fit that is refused, marked as forced in every file.")
     centre_mm: tuple[float, float, float] | None = centre_setting()
     seed: int = seed_setting()
 

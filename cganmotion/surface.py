@@ -9,12 +9,13 @@ from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
 from data_tools.errors import InputError
-from data_tools.geometry import Grid, Volume, largest_part
+from data_tools.geometry import Grid, Volume
+from data_tools.glands import joined_gland, with_round_ends
 
 # Enough to hide the steps between MR slices, and to shrink a gland by only about 0.1 mm.
 _SMOOTHING_MM = 1.2
 _CELLS_ACROSS = 24
-_LONGEST_GLAND_MM = 200
+SEEN_WITHIN_MM = 1.8  # With more doubt than this, a part of the surface was not seen.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,22 +59,36 @@ def box_round(points: np.ndarray, spacing: np.ndarray | float, margin_mm: float 
     return Grid(tuple(shape), from_matvec(np.diag(steps), low))
 
 
-def smooth_gland(mask: Volume, name: object = "The mask") -> Volume:
-    """The largest part of the mask on a 1 mm grid, with the surface at 0.5."""
-    (box,) = ndimage.find_objects((mask.array > 0).astype(np.uint8))
-    cropped = mask.grid.cropped(box)
-    largest = Volume(largest_part(mask.array[box] > 0), cropped)
-    grid = box_round(largest.points_inside(), 1.0)
-    if max(grid.shape) > _LONGEST_GLAND_MM:
-        raise InputError(f"{name}: is over {_LONGEST_GLAND_MM} mm long, so it is no gland in mm.")
-    to_mask = np.linalg.inv(cropped.affine) @ grid.affine
-    values = ndimage.affine_transform(
-        largest.array, to_mask, 0, grid.shape, np.float32, 1, "grid-constant"
-    )
-    smooth = ndimage.gaussian_filter(values, _SMOOTHING_MM)
-    if smooth.max() < 0.99:
-        raise InputError(f"{name}: is too small to be a gland.")
-    return Volume(smooth, grid)
+@dataclass(frozen=True, eq=False)
+class Gland(Volume):
+    """A whole gland on a 1 mm grid, with the surface at 0.5."""
+
+    joined: Volume  # The mask that it was made from, without specks and gaps.
+    doubt: Volume  # Smoothed as the gland is, so on the surface it is half of its value.
+
+    def doubt_mm(self, points: np.ndarray) -> np.ndarray:
+        """How far out points of the surface may be, where it was cut off or not painted."""
+        return 2 * self.doubt.at(points)
+
+
+def smooth_gland(mask: Volume, name: object = None) -> Gland:
+    joined = joined_gland(mask, name)
+    whole = with_round_ends(joined, name)
+    grid = box_round(whole.mask.points_inside(), 1.0)
+
+    def smooth(part: Volume) -> np.ndarray:
+        if not part.array.any():
+            return np.zeros(grid.shape, np.float32)
+        to_mask = np.linalg.inv(part.grid.affine) @ grid.affine
+        values = ndimage.affine_transform(
+            part.array, to_mask, 0, grid.shape, np.float32, 1, "grid-constant"
+        )
+        return ndimage.gaussian_filter(values, _SMOOTHING_MM)
+
+    gland = Gland(smooth(whole.mask), grid, joined.mask, Volume(smooth(whole.doubt), grid))
+    if gland.array[gland.doubt.array < SEEN_WITHIN_MM].max() < 0.99:
+        raise InputError(f"{name or 'The mask'}: is too small to be a gland.")
+    return gland
 
 
 def surface_of(gland: Volume) -> Surface:
@@ -82,13 +97,3 @@ def surface_of(gland: Volume) -> Surface:
         gland.array, 0.5, gradient_direction="ascent", step_size=step
     )
     return Surface(gland.grid.to_mm(indices), faces.astype(np.intp))
-
-
-def on_cut(points: np.ndarray, mask: Volume) -> np.ndarray:
-    """Which points of a mask's surface lie where it runs off its volume."""
-    rim = mask.array > 0
-    rim[1:-1, 1:-1, 1:-1] = False
-    if not rim.any():
-        return np.zeros(len(points), bool)
-    reach = np.linalg.norm(mask.grid.spacing) / 2 + _SMOOTHING_MM
-    return KDTree(mask.grid.to_mm(np.argwhere(rim))).query(points)[0] < reach

@@ -116,7 +116,7 @@ def _train(run: GanRun, records: MotionRecords, job: Job, its_groups: list[int])
             _inherit(gan, GanRun.open(run.inherited.folder))
 
     def report(_: int) -> Report:
-        curves = motion_report(model, records, run.split, its_groups)
+        curves = motion_report(model, records, run, its_groups)
         image = network_image(records.image(run.split["train"][0]).array, model.image_size)
         for features in gan.sampler.condition(image[None])[:1]:
             curves["conditioner"] = conditioner_figure(image[..., 0], np.asarray(features[0], "f"))

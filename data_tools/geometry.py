@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # Loads each part when it is first used, which one frame's detection never does.
 from nibabel.affines import apply_affine, from_matvec
+from nibabel.orientations import aff2axcodes
 from numpy.typing import ArrayLike
 
 from data_tools.errors import InputError
@@ -31,6 +32,16 @@ class Grid:
         """A cube along the patient axes."""
         origin = np.asarray(centre, float) - spacing_mm * (size - 1) / 2
         return cls((size,) * 3, from_matvec(spacing_mm * np.eye(3), origin))
+
+    def __str__(self) -> str:
+        shape, spacing, origin = (
+            [f"{value:.5g}" for value in one]
+            for one in (self.shape, self.spacing, self.affine[:3, 3] + 0.0)
+        )
+        return (
+            f"{' x '.join(shape)} voxels of {' x '.join(spacing)} mm along "
+            f"{''.join(aff2axcodes(self.affine))}, from RAS ({', '.join(origin)})"
+        )
 
     @property
     def spacing(self) -> np.ndarray:
@@ -95,6 +106,10 @@ class Volume:
         box = tuple(slice(-width, length + width) for length in self.grid.shape)
         return Volume(np.pad(self.array, width), self.grid.cropped(box))
 
+    def scaled(self, factors: tuple[float, float, float]) -> "Volume":
+        """An image as a header would place it that is wrong by these factors along R, A and S."""
+        return Volume(self.array, Grid(self.grid.shape, np.diag([*factors, 1]) @ self.grid.affine))
+
     def points_inside(self) -> np.ndarray:
         """(points, 3): the centres of the voxels of a mask that are over one half."""
         return self.grid.to_mm(np.argwhere(self.array > 0.5))
@@ -117,13 +132,14 @@ def axis_directions(letters: str, flag: str) -> np.ndarray:
     return directions
 
 
-def largest_part(mask: np.ndarray) -> np.ndarray:
-    """The largest connected part of a mask, with its holes filled."""
-    parts, _ = scipy.ndimage.label(mask)
-    rest = parts != 1 + np.bincount(parts.ravel())[1:].argmax()
-    # The same as `binary_fill_holes`, which is several times slower.
-    gaps, _ = scipy.ndimage.label(np.pad(rest, 1, constant_values=True))
-    return gaps[(slice(1, -1),) * mask.ndim] != gaps.flat[0]
+def without_holes(mask: np.ndarray, slices: int | None = None) -> np.ndarray:
+    """As `binary_fill_holes`, which is several times slower; in each slice along axis `slices`."""
+    touching = scipy.ndimage.generate_binary_structure(mask.ndim, 1)
+    if slices is not None:
+        np.moveaxis(touching, slices, 0)[::2] = False
+    gaps, _ = scipy.ndimage.label(np.pad(~mask, 1, constant_values=True), touching)
+    corners = gaps[tuple(slice(None if axis == slices else 1) for axis in range(mask.ndim))]
+    return (gaps != corners)[(slice(1, -1),) * mask.ndim]
 
 
 def origins(field: Volume, moved: np.ndarray, tolerance_mm: float = 1e-3) -> np.ndarray:

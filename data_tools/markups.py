@@ -1,6 +1,7 @@
 """3D Slicer's point lists, `.mrk.json`, `.fcsv` and tables, and our own tables of points."""
 
 import csv
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 
 from data_tools.errors import InputError, Problems, reading
 from data_tools.geometry import LPS_SIGNS
 from data_tools.io.files import read_json, write_json
 from data_tools.io.tables import MAX_TABLE_BYTES, read_table
 from data_tools.io.text import read_text
+
+log = logging.getLogger(__name__)
 
 MARKUPS_SUFFIXES = (".json", ".fcsv")
 _SIGNS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": LPS_SIGNS, "1": LPS_SIGNS}
@@ -23,6 +27,17 @@ POINT_TABLES = {
     ("r", "a", "s"): _SIGNS["RAS"],
     ("l", "p", "s"): LPS_SIGNS,
 }
+_STATUSES = {"undefined": False, "preview": False, "defined": True, "missing": False}
+_FCSV_STATUSES = {str(code): placed for code, placed in enumerate(_STATUSES.values())} | _STATUSES
+_DEFINED = {
+    "1": True,
+    "0": False,
+    "true": True,
+    "false": False,
+    "yes": True,
+    "no": False,
+} | _STATUSES
+_STEPS_PER_KNOT = 10
 _MM_PER_UNIT = {"mm": 1.0, "um": 0.001}
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
@@ -76,11 +91,26 @@ def _position(values: Any) -> np.ndarray:
     return np.array(values, float).reshape(3)
 
 
-def read_closed_curves(path: Path) -> list[np.ndarray]:
-    """The control points of each closed curve in a `.mrk.json`."""
+def read_curves(path: Path) -> tuple[list[np.ndarray], list[tuple[str, np.ndarray]]]:
+    """The closed curves in a `.mrk.json`, as Slicer draws them, and then its other points."""
     with reading(path, "Slicer markups"):
-        curves = (one for one in read_json(path)["markups"] if one.get("type") == "ClosedCurve")
-        return [np.array([point for _, point in _placed(path, one)]) for one in curves]
+        markups = read_json(path)["markups"]
+        closed = [one for one in markups if one.get("type") == "ClosedCurve"]
+        others = (one for one in markups if closed and one not in closed)
+        curves = [np.array([point for _, point in _placed(path, one)]) for one in closed]
+        if any(0 < len(one) < 3 or not np.isfinite(one).all() for one in curves):
+            raise InputError(f"{path}: a closed curve needs three or more finite points.")
+        return (
+            [_spline(one) for one in curves if len(one)],
+            [point for one in others for point in _placed(path, one)],
+        )
+
+
+def _spline(points: np.ndarray) -> np.ndarray:
+    """Slicer's knots are uniform, however far apart the points are."""
+    knots = np.arange(len(points) + 1)
+    spline = scipy.interpolate.CubicSpline(knots, [*points, points[0]], bc_type="periodic")
+    return spline(np.arange(_STEPS_PER_KNOT * len(points)) / _STEPS_PER_KNOT)
 
 
 def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
@@ -97,8 +127,19 @@ def _placed(path: Path, markup: dict[str, Any]) -> list[tuple[str, np.ndarray]]:
     return [
         (str(point.get("label", "")), _position(point["position"]) * scale)
         for point in markup.get("controlPoints", [])
-        if point.get("positionStatus", "defined").lower() == "defined"
+        if _is_placed(path, point.get("label", ""), point.get("positionStatus") or "", _STATUSES)
     ]
+
+
+def _is_placed(path: Path, label: str, status: str, meanings: dict[str, bool]) -> bool:
+    if (placed := meanings.get(status.strip().casefold() or "defined")) is None:
+        raise InputError(
+            f"{path}: the point {label!r} has the status {status[:40]!r}, which does not say "
+            f"whether it was placed. Use one of {', '.join(meanings)}."
+        )
+    if not placed:
+        log.warning("%s: left out the point %r, which is marked as not placed.", path, label)
+    return placed
 
 
 def _read_table(path: Path) -> list[tuple[str, np.ndarray]]:
@@ -110,9 +151,13 @@ def _read_table(path: Path) -> list[tuple[str, np.ndarray]]:
         )
     for number, row in enumerate(rows, 1):
         with problems.gather(f"{row.place}: "):
-            if row.text("defined").lower() not in ("0", "0.0", "0,0", "false"):
+            label, defined = (
+                row.text("label") or str(number),
+                re.sub("[.,]0+$", "", row.text("defined")),
+            )
+            if _is_placed(path, label, defined, _DEFINED):
                 position = np.array([row.number(column) for column in forms[0]])
-                placed.append((row.text("label") or str(number), position * POINT_TABLES[forms[0]]))
+                placed.append((label, position * POINT_TABLES[forms[0]]))
     problems.raise_if_any()
     return placed
 
@@ -130,6 +175,6 @@ def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
     for cells in csv.reader(body):
         if len(cells) < 4:
             raise InputError(f"{path}: a point lacks x, y and z separated by commas.")
-        if cells[14:15] not in (["0"], ["1"], ["3"]):
-            placed.append(("".join(cells[11:12]), _position(cells[1:4]) * signs))
+        if _is_placed(path, label := "".join(cells[11:12]), "".join(cells[14:15]), _FCSV_STATUSES):
+            placed.append((label, _position(cells[1:4]) * signs))
     return placed

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
+from data_tools.glands import mended_mask
 from data_tools.identity import Seen, signature
 from data_tools.io.records import Records, Shard
 from data_tools.settings import Settings, setting
@@ -127,7 +128,7 @@ class MotionRecords(Records):
     def gland(self, patient: str, glands: Path, labels: Sequence[str] = ()) -> Volume:
         """Records hold no mask. This is the one in the patient's folder under `glands`."""
         path = require_volume(glands / patient, "gland")
-        return read_mask_in(path, self.image(patient), labels, least=0.5)
+        return mended_mask(read_mask_in(path, self.image(patient), labels, least=0.5), path)
 
     def seen(self, patients: Sequence[str]) -> Seen:
         for patient in set(patients) - set(self._signatures):

@@ -37,6 +37,9 @@ class Sweep:
     planes: tuple[tuple[slice, slice], ...] = ()  # Of a split screen, the pictures still in view.
     focus: np.ndarray | None = None  # The pixel to centre a canvas on, if not the middle one.
 
+    upright: np.ndarray | None = None  # `to_screen`, if the file says where the probe is.
+    files: tuple[Path, ...] = ()  # Of frames that each came from a file of their own.
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "spacing", np.broadcast_to(np.array(self.spacing, float), 2))
 
@@ -62,10 +65,11 @@ class Sweep:
     def to_screen(self) -> np.ndarray:
         """The flip or swap of (x, y) that shows the front at the top and the left on the right.
 
-        Frames that are not axial, or have no place, are shown as they are stored.
+        Frames that are not axial, or have no place, are shown with the probe at the bottom if their
+        file says where it is, and otherwise as they are stored.
         """
         if self.middle_pose is None or io_orientation(self.middle_pose)[:2, 0].max() == 2:
-            return np.eye(2)
+            return np.eye(2) if self.upright is None else self.upright
         matrix = np.zeros((2, 2))
         for stored, (axis, sign) in enumerate(io_orientation(self.middle_pose)[:2]):
             matrix[int(axis), stored] = -sign
@@ -90,10 +94,12 @@ class Sweep:
 
 
 def row_spacing(row: Row) -> tuple[float, ...] | None:
+    stated = {(row.number(name),) * 2 for name in ("spacing_mm", "spacing") if row.text(name)}
     if row.text("spacing_x_mm") or row.text("spacing_y_mm"):
-        return row.number("spacing_x_mm"), row.number("spacing_y_mm")
-    column = next((name for name in ("spacing_mm", "spacing") if row.text(name)), None)
-    return (row.number(column),) if column else None
+        stated.add((row.number("spacing_x_mm"), row.number("spacing_y_mm")))
+    if len(stated) > 1:
+        raise InputError("gives two different spacings. Keep one.")
+    return stated.pop() if stated else None
 
 
 def row_geometry(row: Row, given: SweepGeometry = SweepGeometry()) -> SweepGeometry:
@@ -140,7 +146,13 @@ def as_sweep(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0
         raise InputError(f"{path}: {SPLIT_SCREEN}")
     spacing = _spacing(path, stored, geometry)
     # A lone picture's frame is centred as it is, like that of any other format.
-    sweep = Sweep(frames, spacing, planes=planes if len(stored.planes) > 1 else ())
+    sweep = Sweep(
+        frames,
+        spacing,
+        planes=planes if len(stored.planes) > 1 else (),
+        upright=stored.upright,
+        files=stored.files,
+    )
     if (poses := placement.poses_in_patient(path, stored, spacing, geometry, first)) is None:
         return _within_limits(path, sweep)
     if not np.isfinite(poses).any():
@@ -165,7 +177,13 @@ def _in_axial_frames(path: Path, sweep: Sweep) -> Sweep:
     if min(array.shape[:2]) < 2:
         raise InputError(f"{path}: its header says that it is not an axial image.")
     grid = Grid(array.shape, sweep.grid.affine[:, [*order, 3]])
-    return Sweep(array.T, grid.spacing[:2], grid, planes=sweep.planes)
+    return Sweep(
+        array.T,
+        grid.spacing[:2],
+        grid,
+        planes=sweep.planes,
+        files=sweep.files if axial == 2 else (),
+    )
 
 
 def _spacing(path: Path, stored: Frames, geometry: SweepGeometry) -> np.ndarray:

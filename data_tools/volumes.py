@@ -14,14 +14,14 @@ from data_tools.io.dicom import dicom_files, read_dicom
 from data_tools.io.files import atomic_file, has_suffix, visible
 from data_tools.io.frames import regular_affine
 from data_tools.io.image_files import MM_PER_UNIT, VOLUME_SUFFIXES, open_nifti, read_image_file
-from data_tools.io.segmentations import joined, read_segments
-from data_tools.io.segments import GLAND, choose, select
+from data_tools.io.segmentations import read_organ
+from data_tools.io.segments import GLAND, select
 from data_tools.io.sequences import is_sequence
 from data_tools.io.text import binary_kind
 
 DISPLACEMENT_INTENT = 1006
 _GZIP_HEADER = 16
-# In the header of a field that was sampled or resampled here, so that it never passes for a result.
+# In the header of a field that was resampled here, so that it never passes for a result.
 DERIVED = "derived by prostate-biopsy-models; not a simulation"
 
 
@@ -74,7 +74,13 @@ def _read_dicom_volume(path: Path) -> tuple[np.ndarray, np.ndarray]:
             "place in the patient is unknown."
         )
     if (affine := regular_affine(frames.poses)) is None:
-        raise InputError(f"{path}: its slices are unevenly spaced: some are missing or repeated.")
+        steps = np.linalg.norm(np.diff(frames.poses[:, :3, 3], axis=0), axis=1)
+        odd, usual = np.abs(steps - np.median(steps)).argmax(), np.median(steps)
+        where = " and ".join(one.name for one in frames.files[odd : odd + 2]) or "two of them"
+        raise InputError(
+            f"{path}: its slices are unevenly spaced: {where} are {steps[odd]:.3g} mm apart, and "
+            f"most {usual:.3g}. Some are missing, turned, or of another scan."
+        )
     return frames.pixels.T, affine
 
 
@@ -96,12 +102,11 @@ def read_volume(path: Path | str) -> Volume:
 def read_mask(path: Path | str, labels: Sequence[str] = (), organ: str = GLAND) -> Volume:
     """`labels` are the values or names that make up the organ, where the file leaves it open."""
     path, labels = Path(path), [str(one) for one in np.atleast_1d(labels)]
-    if (segments := read_segments(path)) is None:
+    if (segment := read_organ(path, labels, organ)) is None:
         image = read_volume(path)
         mask = Volume(select(path, image.array, labels, organ), image.grid)
     else:
-        chosen = choose(path, [one.names for one in segments], labels, organ)
-        mask = joined(path, [segments[index] for index in chosen]).mask()
+        mask = segment[0]()
     if not mask.array.any():
         raise InputError(f"{path}: the mask is empty.")
     return mask

@@ -9,8 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from data_tools.identity import Seen
-from data_tools.io.files import atomic_folder, write_json
-from data_tools.io.synthetic import NOTICE
+from data_tools.io.files import write_json
+from data_tools.io.outputs import atomic_folder
+from data_tools.io.provenance import NOTICE
 from data_tools.reporting.figures import save_figure
 from data_tools.reporting.tables import markdown_table, write_csv
 from data_tools.ultrasound.contours import LANDMARKS, closed_spline

@@ -7,6 +7,7 @@ from data_tools.errors import InputError
 from data_tools.identity import Seen
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net.inference import LandmarkDetector
+from landmark_net.runs import known_to
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ def held_out(
                 f"{run.folder}: has seen {overlap[0]}, whom {first.folder} holds out. "
                 "Runs in one table must share a split."
             )
+        if part == "validation" and (learnt := known_to(run.inherited, records)[1] & {*patients}):
+            log.warning("Left out %s, whom --init_from learnt from.", ", ".join(sorted(learnt)))
+            patients = [patient for patient in patients if patient not in learnt]
         copies |= {
             frame.patient
             for frame in records.frames(patients)

@@ -29,6 +29,8 @@ _OFF_CENTRE, _NEAR_EDGE = 0.1, 0.2  # Shares of the canvas's side.
 
 
 class FrameDetector:
+    synthetic = False  # Whether it learnt from phantoms alone.
+
     def __init__(
         self, maps: Maps, canvas: Canvas, sigma_mm: float, typical_peak: float = 0.5
     ) -> None:
@@ -112,7 +114,7 @@ class LandmarkDetector(FrameDetector):
             raise InputError(
                 f"{run.folder}: has not reached its first validation. Resume training."
             )
-        self.canvas = run.canvas
+        self.canvas, self.synthetic = run.canvas, run.synthetic
         maps = self._in_tensorflow(self._network) if has_gpu() else self._in_onnx_runtime()
         super().__init__(maps, run.canvas, run.settings.sigma_mm, typical_peak)
 

@@ -1,12 +1,12 @@
 """What a detector's run folder records."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from data_tools.errors import InputError
 from data_tools.identity import Seen
-from data_tools.training.runs import Run
+from data_tools.training.runs import Inherited, Run
 from data_tools.training.splits import three_way_split
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.records import UltrasoundRecords
@@ -31,6 +31,16 @@ class LandmarkRun(Run):
         patients = (*self.split["train"], *self.split["validation"])
         return Seen(patients, tuple(self.seen_frames), self.signatures) + self.inherited
 
+    def bequest(self) -> Inherited:
+        earlier = self.inherited
+        validated = (
+            name
+            for name in (*self.split["validation"], *(earlier.validated if earlier else ()))
+            if not Seen(tuple(self.split["train"])).has_name(name)
+            and not (earlier and earlier.has_name(name) and name not in earlier.validated)
+        )
+        return replace(super().bequest(), validated=tuple(dict.fromkeys(validated)))
+
     @classmethod
     def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
         """Before format version 3, the decoder mirrored the encoder and losses were per pixel."""
@@ -54,11 +64,30 @@ class LandmarkRun(Run):
             )
 
 
+def known_to(earlier: Inherited | None, records: UltrasoundRecords) -> tuple[set[str], set[str]]:
+    """The patients that earlier runs saw, by name or by a copy, and those that they learnt from."""
+    if earlier is None:
+        return set(), set()
+    seen = {
+        patient
+        for patient in records.patients
+        if earlier.has_name(patient)
+        or any(
+            earlier.has_image(f.pixel_hash, records.pixels(f)) for f in records.frames([patient])
+        )
+    }
+    validated = Seen(earlier.validated)
+    return seen, {patient for patient in seen if not validated.has_name(patient)}
+
+
 def split_of(
-    records: UltrasoundRecords, settings: LandmarkSettings, adapting: bool = False
+    records: UltrasoundRecords, settings: LandmarkSettings, earlier: Inherited | None = None
 ) -> dict[str, list[str]]:
     """A detector that is only adapted may learn from every patient."""
     shares = settings.validation_share, settings.test_share
-    if adapting and (len(records.patients) < 3 or not any(shares)):
+    if earlier and (len(records.patients) < 3 or not any(shares)):
         return {"train": sorted(records.patients), "validation": [], "test": []}
-    return three_way_split(records.patients, *shares, settings.split_seed)
+    seen, learnt = known_to(earlier, records)
+    if learnt:
+        log.info("--init_from learnt from %d of these patients, so none is held out.", len(learnt))
+    return three_way_split(records.patients, *shares, settings.split_seed, seen, learnt)

@@ -93,9 +93,10 @@ class ServeSettings(Settings):
     host: str = setting("127.0.0.1", "Address to listen on. OpenIGTLink has no passwords.")
     port: int = setting(18945, "Port to listen on; 0 for any free one.", within=(0, 65535))
     source: str | None = setting(None, "HOST:PORT of a server, such as PLUS, to take frames from.")
-    view: str = setting(
-        "stored",
-        "Frames arrive with the probe at the bottom, or at the top, or with true anatomical axes.",
+    view: str | None = setting(
+        None,
+        "Frames arrive with the probe at the bottom, or at the top, or with true anatomical axes; "
+        "unset, flipped from --source, as PLUS sends them, and stored from any client.",
         choices=("stored", "flipped", "anatomical"),
     )
     spacing_mm: float | None = setting(

@@ -25,7 +25,7 @@ from data_tools.training.runs import RUN_FILE
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.gan import LandmarkGan
-from landmark_net.runs import NETWORK, LandmarkRun, split_of
+from landmark_net.runs import NETWORK, LandmarkRun, known_to, split_of
 from landmark_net.settings import LandmarkSettings
 
 _SHOWN = 4
@@ -45,8 +45,15 @@ def train_landmarks(
     if source and not settings.decoder_filters:
         settings = replace(settings, decoder_filters=source.settings.decoder_filters)
     settings = settings.completed(resumed.settings if resumed else None)
-    split = split_of(records, settings, adapting=source is not None)
-    training, validation = records.frames(split["train"]), records.frames(split["validation"])
+    earlier = source.bequest() if source else None
+    split = split_of(records, settings, earlier)
+    unlearnt = split["validation"]
+    if resumed and earlier and resumed.data_fingerprint == records.fingerprint:
+        # Its split stands, though `source` may have learnt from some whom it holds out.
+        split, learnt = resumed.split, known_to(earlier, records)[1]
+        unlearnt = [name for name in split["validation"] if name not in learnt]
+    training, validation = records.frames(split["train"]), records.frames(unlearnt)
+    seen = training + records.frames(split["validation"])
     with strategy_for(execution, settings.batch_size).scope():
         gan = LandmarkGan(settings, records.canvas)
     if source:
@@ -60,8 +67,8 @@ def train_landmarks(
         split=split,
         canvas=records.canvas,
         mean_shape=np.mean([frame.points for frame in training], axis=0).round(4).tolist(),
-        seen_frames=sorted({frame.pixel_hash for frame in training + validation}),
-        signatures=tuple(signature(records.pixels(frame)) for frame in training + validation),
+        seen_frames=sorted({frame.pixel_hash for frame in seen}),
+        signatures=tuple(signature(records.pixels(frame)) for frame in seen),
     )
     best = run.folder / NETWORK / MODEL
 

@@ -1,5 +1,6 @@
 import gc
 import importlib
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -38,6 +39,16 @@ def pytest_configure(config):
 def trained(module, folder, **values):
     assert importlib.import_module(module).main(flags(run_dir=folder, **values)) == 0
     return folder
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Also after a command has given the packages' loggers a handler of their own."""
+    for package in ("data_tools", "cganmotion", "landmark_net"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [], True
+    caplog.set_level(logging.INFO)
+    return caplog
 
 
 @pytest.fixture(scope="session")

@@ -55,10 +55,10 @@ def region(left, top, right, bottom, mm=0.5, kind=1):
     )
 
 
-def write_plus(path, frames, **fields):
+def write_plus(path, frames, orientation="MF", **fields):
     """Each field has a matrix or a status for each frame."""
     image = sitk.GetImageFromArray(frames)
-    image.SetMetaData("UltrasoundImageOrientation", "MF")
+    image.SetMetaData("UltrasoundImageOrientation", orientation)
     for name, values in fields.items():
         for index, value in enumerate(values):
             text = value if isinstance(value, str) else " ".join(map(str, value.ravel()))

@@ -1,10 +1,13 @@
 """Small data with known answers."""
 
 import csv
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pyigtl
 import tensorflow as tf
 from nibabel.affines import from_matvec
 from PIL import Image
@@ -15,7 +18,10 @@ from data_tools.geometry import Grid, Volume
 from data_tools.training.checkpoints import CHECKPOINT, MODEL
 from data_tools.ultrasound.contours import POINT_COLUMNS, RAYS
 from data_tools.volumes import write_volume
+from landmark_net.live.server import LandmarkServer
+from landmark_net.settings import ServeSettings
 
+PATIENCE = 30
 ROOT = Path(__file__).parent.parent
 NIFTYSIM = ROOT / "tests" / "fixtures" / "niftysim"
 TINY_GAN = {
@@ -154,6 +160,21 @@ def with_random_weights(model):
 def normalized_by(network, name, x):
     gamma, beta, mean, variance = network.get_layer(f"{name}_norm").get_weights()
     return gamma * (x - mean) / np.sqrt(variance + 1e-3) + beta
+
+
+@contextmanager
+def serving(detector, **values):
+    server = LandmarkServer(detector, ServeSettings(port=0, **values))
+    thread = threading.Thread(target=server.serve, daemon=True)
+    thread.start()
+    client = pyigtl.OpenIGTLinkClient(*server.address)
+    try:
+        yield server, client
+    finally:
+        client.stop()
+        server.stop()
+        thread.join(PATIENCE)
+    assert not thread.is_alive()
 
 
 def summaries(folder):

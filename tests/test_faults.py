@@ -11,12 +11,14 @@ from data_tools.errors import InputError, Problems
 from data_tools.geometry import Grid, Volume
 from data_tools.io.labels import read_targets
 from data_tools.io.tables import read_table
+from data_tools.markups import read_curves, read_markups
 from data_tools.motion.sources import PatientSimulations, SourceSettings
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import open_sweep, read_stack, read_sweep, row_geometry
 from data_tools.ultrasound.annotations import read_annotations
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.conversion import convert_ultrasound
+from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import read_mask, read_volume
 from landmark_net.files.inputs import list_inputs
 
@@ -54,6 +56,16 @@ def heights(table):
     return [part.sweep.to_mm(np.zeros(2), 0)[2] for part in parts]
 
 
+def targets(path):
+    return sorted(read_targets(path)[0].points.round(1).tolist())
+
+
+def cvat_dice(path):
+    sweep = read_sweep(path.parent / "sweep", 0.5)
+    found, true = read_sweep_mask(path, sweep, image=path.parent / "sweep"), sweep.frames > 100
+    return (2 * (found & true).sum((1, 2)) / (found.sum((1, 2)) + true.sum((1, 2)))).round(1)
+
+
 def steps(path):
     return parse_flags([BasisSettings], [f"--flagfile={path}"])[0].steps
 
@@ -61,6 +73,14 @@ def steps(path):
 @pytest.mark.parametrize(
     ("name", "read", "right"),
     [
+        ("artemis_private_spacing/artemis.dcm", voxel, [0.3] * 3),
+        ("cvat_frame_order/annotations.xml", cvat_dice, [1] * 12),
+        ("dicom_copies/mr", lambda p: read_volume(p).grid.shape[2], 20),
+        ("position_status/t.mrk.json", lambda p: len(read_markups(p).points), 2),
+        ("rtstruct_holes/rt_xor.dcm", millilitres, 29.8),
+        ("rtstruct_targets/one_slice.dcm", targets, [[-8, 5, 2.1]]),
+        ("rtstruct_targets/two_foci.dcm", targets, [[-10, -8, -12], [10, -6, 12]]),
+        ("rtstruct_targets/point.dcm", lambda p: targets(p)[-1], [10, -6, 12]),
         ("artemis_volume/volume.dcm", voxel, [0.4] * 3),
         ("dicom_slices_order/sweep", lambda p: read_sweep(p).frames.max((1, 2)), range(10, 70, 10)),
         ("dicom_slices_order/sweep", voxel, [0.4, 0.4, 2.5]),
@@ -111,6 +131,13 @@ def test_it_gives_its_right_answer(outside_data, name, read, right):
     ("name", "read", "cause"),
     [
         ("biplane/frame.dcm", lambda p: Canvas().draw(read_sweep(p), 0), "--plane"),
+        ("burnt_in_secondary_capture/OT.csv", first_landmark, "text round it"),
+        ("cvat_tracks_on_images/frames.csv", first_landmark, "CVAT for images"),
+        (
+            "mask_header_differs/frames.csv",
+            first_landmark,
+            "voxels of .* and the image .* voxels of",
+        ),
         ("forms_disagree/mr.nii.gz", read_volume, "disagree"),
         ("forms_disagree/turned.nii.gz", read_volume, "disagree"),
         (
@@ -129,6 +156,35 @@ def test_it_gives_its_right_answer(outside_data, name, read, right):
 def test_it_is_refused_with_its_cause(outside_data, name, read, cause):
     with pytest.raises(InputError, match=cause):
         read(outside_data / "faults" / name)
+
+
+def test_the_background_of_a_dicom_label_map_is_no_segment(outside_data):
+    path = outside_data / "faults/seg_background/sparse-labelmap-noppv.dcm"
+    assert "Background" not in read_targets(path, labels=["all"])[0].labels
+    assert 0 < read_mask(path, "all").array.mean() < 0.5
+
+
+def test_a_curve_is_the_one_that_slicer_draws(outside_data):
+    folder = outside_data / "faults/slicer_curves"
+    (ours,), _ = read_curves(folder / "uneven_spline.mrk.json")
+    theirs = np.load(folder / "slicer_curve_ras.npy")
+    assert KDTree(ours).query(theirs)[0].max() < 0.1
+    (x, y, z), (u, v, _) = theirs.T, np.roll(theirs, -1, axis=0).T
+    centroid = np.average([x + u, y + v], 1, x * v - u * y) / 3
+    found = read_targets(folder / "uneven_spline.mrk.json")[0].points
+    np.testing.assert_allclose(found, [[*centroid, z[0]]], atol=0.1)
+
+
+def test_pluss_two_orientations_reach_the_detector_alike(outside_data):
+    mf, mn = (
+        read_sweep(outside_data / f"faults/plus_orientation/{n}.igs.mha", 0.338)
+        for n in ("mf", "mn")
+    )
+    canvas, points = Canvas(size=128, spacing_mm=0.676), np.array([[30.0, 90]])
+    np.testing.assert_allclose(canvas.draw(mf, 0), canvas.draw(mn, 0).astype(int), atol=1)
+    np.testing.assert_allclose(
+        canvas.to_pixels(mf, points), canvas.to_pixels(mn, points) * [1, -1] + [0, 255]
+    )
 
 
 def test_a_freehand_sweep_lies_on_pluss_own_reconstruction(outside_data):

@@ -7,6 +7,7 @@ import sys
 
 import h5py
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -62,6 +63,10 @@ def test_a_copy_follows_the_weights_and_outlives_damage(landmark_run, tmp_path, 
     LandmarkDetector(run)
     (copy,) = (user_cache() / "onnx").iterdir()
     copy.write_bytes(copy.read_bytes()[:999])
+    np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)
+    model = bytearray(copy.read_bytes())
+    weights = max(onnx.load(copy).graph.initializer, key=lambda one: len(one.raw_data)).raw_data
+    copy.write_bytes(model.replace(weights, bytes(len(weights))))  # It still loads.
     np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)
     monkeypatch.setenv("XDG_CACHE_HOME", str(copy))  # No folder can be made there.
     np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)

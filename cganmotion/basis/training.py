@@ -144,7 +144,7 @@ def train_basis(
     job.fit(
         trainer,
         lambda: by_step(batch_at, int(trainer.step.numpy())),
-        lambda _: motion_report(model, records, split),
+        lambda _: motion_report(model, records, run),
         inference=trainer.basis,
     )
     return run

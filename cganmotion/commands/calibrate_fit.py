@@ -15,13 +15,13 @@ class Options(Settings):
 @command
 def main(known: KnownCases, options: Options) -> None:
     """Learns a site's prior, bias and radius from pairs with landmarks, or from simulations."""
-    from cganmotion.fitting.calibration import Calibration
+    from cganmotion.fitting.calibration import KIND
     from cganmotion.fitting.cases import cases_of, detections_of, with_model
     from cganmotion.fitting.learning import Calibrator
-    from data_tools.io.files import check_replaceable
+    from data_tools.io.outputs import check_replaceable
     from data_tools.pairs.table import read_pairs
 
-    check_replaceable(options.output, Calibration.read)
+    check_replaceable(options.output, KIND)
     models = known.models()
     if known.pairs:
         pairs = read_pairs(known.pairs, known.labels)

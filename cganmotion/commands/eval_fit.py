@@ -24,7 +24,7 @@ def main(known: KnownCases, options: Options) -> None:
     from cganmotion.fitting.cases import detections_of
     from cganmotion.fitting.evaluation import evaluate_pairs, evaluate_simulations
     from cganmotion.fitting.report import write_report
-    from data_tools.io.files import atomic_folder, check_apart
+    from data_tools.io.outputs import atomic_folder, check_apart
     from data_tools.pairs.table import read_pairs
 
     if known.glands and (options.folds or options.faults):

@@ -14,7 +14,8 @@ class Options(Settings):
 @command
 def main(options: Options, settings: FitSettings) -> None:
     """Carries targets from an MR into ultrasound."""
-    from cganmotion.fitting.files import SLICER, fit_motion
+    from cganmotion.fitting.files import fit_motion
+    from cganmotion.fitting.outputs import SLICER
     from cganmotion.fitting.prior import SAMPLES
 
     model = None

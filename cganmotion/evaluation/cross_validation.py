@@ -18,7 +18,8 @@ from cganmotion.model import MotionModel
 from cganmotion.runs import split_of
 from cganmotion.settings import BasisSettings, Experiment, Folds, GanSettings, Scoring
 from data_tools.errors import InputError
-from data_tools.io.files import atomic_folder, read_json, visible, write_json
+from data_tools.io.files import read_json, visible, write_json
+from data_tools.io.outputs import atomic_folder
 from data_tools.motion_records import MotionRecords
 from data_tools.settings import Execution
 from data_tools.training.runs import RUN_FILE, exclusive

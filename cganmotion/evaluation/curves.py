@@ -1,6 +1,6 @@
 """What TensorBoard shows of a motion model as it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,6 +10,7 @@ from cganmotion.evaluation.metrics import NearestErrors
 from cganmotion.gan.groups import GROUPS
 from cganmotion.model import MotionModel
 from cganmotion.moments import Moments
+from cganmotion.runs import MotionRun
 from data_tools.motion_records import MotionRecords
 
 _PATIENTS = {"train": 2, "validation": 8}
@@ -19,13 +20,15 @@ _SAMPLES = 64
 def motion_report(
     model: MotionModel,
     records: MotionRecords,
-    split: Mapping[str, Sequence[str]],
+    run: MotionRun,
     groups: Sequence[int] = range(GROUPS),
 ) -> dict[str, float | Figure]:
     """Against simulations in `groups`. Patients and noise are fixed, so that reports compare."""
     report: dict[str, float | Figure] = {}
     for part, count in _PATIENTS.items():
-        patients = [name for name in split[part] if records.simulations_in(name, groups)]
+        patients = [name for name in run.split[part] if records.simulations_in(name, groups)]
+        if part == "validation" and run.inherited:
+            patients = [name for name in patients if not records.is_among(name, run.inherited)]
         rows = []
         for patient in patients[:count]:
             real = records.fields(patient, records.simulations_in(patient, groups)[:_SAMPLES])

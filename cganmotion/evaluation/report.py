@@ -14,8 +14,9 @@ from cganmotion.evaluation.figures import box_plots, samples_figure
 from cganmotion.evaluation.scores import Score, score_patients
 from cganmotion.model import TrainedModel
 from cganmotion.settings import Scoring
-from data_tools.io.files import atomic_folder, write_json
-from data_tools.io.synthetic import NOTICE
+from data_tools.io.files import write_json
+from data_tools.io.outputs import atomic_folder
+from data_tools.io.provenance import NOTICE
 from data_tools.motion_records import MotionRecords
 from data_tools.reporting.figures import save_figure
 from data_tools.reporting.significance import format_test, paired_test

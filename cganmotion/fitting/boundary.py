@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cganmotion.fitting.resampling import evenly_spread, sphere_directions
-from cganmotion.surface import Surface, on_cut, smooth_gland, surface_of
+from cganmotion.surface import SEEN_WITHIN_MM, Surface, smooth_gland, surface_of
 from data_tools.errors import InputError
-from data_tools.geometry import Grid, Volume
+from data_tools.geometry import Volume
 
 MOST_POINTS = 100_000
 # Errors are shared across a patch of the surface, so further points add nothing but time.
@@ -20,10 +20,12 @@ _WIDEST_GAP = np.radians(22)
 @dataclass(frozen=True, eq=False)
 class Boundary:
     points: np.ndarray  # (points, 3)
-    confidence: np.ndarray  # (points,); 0 where a mask is cut by the edge of its volume.
+    confidence: np.ndarray  # (points,)
     detected: bool = False  # By the landmark detector, whose errors a whole sweep shares.
     mask: Volume | None = None
     faces: np.ndarray | None = None  # Of the mask's surface, whose vertices the points are.
+    gland: Volume | None = None  # What that surface encloses.
+    doubt_mm: np.ndarray | None = None  # (points,), where that mask was cut off or not painted.
     resampled: bool = False  # Evenly, over the surface that the given points lay on.
 
     @classmethod
@@ -44,26 +46,29 @@ class Boundary:
         return cls(points, confidence, detected)
 
     @classmethod
-    def from_mask(cls, mask: Volume, name: object = "The mask") -> "Boundary":
-        surface = surface_of(smooth_gland(mask, name))
-        confidence = 1.0 - on_cut(surface.vertices, mask)
-        return cls(surface.vertices, confidence, mask=mask, faces=surface.faces)
+    def from_mask(cls, mask: Volume, name: object = None, detected: bool = False) -> "Boundary":
+        gland = smooth_gland(mask, name)
+        surface = surface_of(gland)
+        points, doubt_mm = surface.vertices, gland.doubt_mm(surface.vertices)
+        return cls(points, np.ones(len(points)), detected, mask, surface.faces, gland, doubt_mm)
 
-    def flipped(self, signs: tuple[int, int, int]) -> "Boundary":
-        mask = self.mask and Volume(
-            self.mask.array,
-            Grid(self.mask.grid.shape, np.diag([*signs, 1]) @ self.mask.grid.affine),
-        )
-        return replace(self, points=self.points * signs, mask=mask)
+    def scaled(self, factors: tuple[float, float, float]) -> "Boundary":
+        """Along R, A and S. A factor of -1 flips it."""
+        mask, gland = (one and one.scaled(factors) for one in (self.mask, self.gland))
+        return replace(self, points=self.points * factors, mask=mask, gland=gland)
 
     @property
     def surface(self) -> Surface | None:
         return None if self.faces is None else Surface(self.points, self.faces)
 
+    @property
+    def seen(self) -> np.ndarray:
+        return self.confidence > 0 if self.doubt_mm is None else self.doubt_mm < SEEN_WITHIN_MM
+
     @functools.cached_property
     def uncut_points(self) -> np.ndarray:
         """The points that are gland surface."""
-        return self.points[self.confidence > 0]
+        return self.points[self.seen]
 
     @functools.cached_property
     def tree(self) -> KDTree:
@@ -71,7 +76,7 @@ class Boundary:
 
     @functools.cached_property
     def is_whole(self) -> bool:
-        """Whether this is a surface that goes all round the gland, but for a mask's cut."""
+        """Whether this is a surface that goes all round the gland."""
         if not self.resampled:
             return self.mask is not None
         offsets = self.points - middle(self.points)

@@ -9,7 +9,8 @@ import numpy as np
 from cganmotion.fitting.bias import Bias
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError, reading
-from data_tools.io.files import output_file, read_json, read_versioned, write_json
+from data_tools.io.files import read_json, read_versioned, write_json
+from data_tools.io.outputs import output_file
 
 FORMAT_VERSION = 1
 KIND = "fit calibration"
@@ -67,8 +68,8 @@ class Calibration:
             return cls(**parts, simulated=content["simulated"] is not False)
 
     def write(self, path: Path | str) -> None:
-        with output_file(Path(path), self.read):
-            write_json(Path(path), {"format_version": FORMAT_VERSION, "kind": KIND, **asdict(self)})
+        with output_file(Path(path), KIND) as partial:
+            write_json(partial, {"format_version": FORMAT_VERSION, "kind": KIND, **asdict(self)})
 
     @property
     def basis_of_radius(self) -> str:

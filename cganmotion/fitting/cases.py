@@ -15,6 +15,7 @@ from cganmotion.model import MotionModel
 from cganmotion.surface import box_round, smooth_gland
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume, origins
+from data_tools.io.provenance import Provenance
 from data_tools.motion_records import MotionRecords
 from data_tools.pairs.table import Pair, gland_fingerprint
 from data_tools.ultrasound.annotations import SMALLEST_SLICE_MM2
@@ -56,7 +57,9 @@ def _case_of(pair: Pair, detected: Boundary | None) -> Case:
         smooth_gland(read_mask(pair.mr_gland, pair.gland_labels), pair.mr_gland)
     )
     boundary = Boundary.from_mask(
-        read_mask(pair.ultrasound_gland, pair.gland_labels), pair.ultrasound_gland
+        read_mask(pair.ultrasound_gland, pair.gland_labels),
+        pair.ultrasound_gland,
+        Provenance.of(pair.ultrasound_gland).detected,
     )
     for path, vertices, landmarks in (
         (pair.mr_gland, motion.surface.vertices, pair.mr_landmarks),

@@ -14,17 +14,26 @@ from cganmotion.fitting.calibration import Calibration
 from cganmotion.fitting.cases import Case, cases_of, with_model, with_outliers
 from cganmotion.fitting.checks import PoorFit
 from cganmotion.fitting.learning import Calibrator
-from cganmotion.fitting.prior import Scales
+from cganmotion.fitting.prior import PatientMotion, Scales
 from cganmotion.fitting.result import attempt
 from cganmotion.fitting.transform import Transform
 from cganmotion.model import MotionModel
+from cganmotion.surface import smooth_gland
 from data_tools.errors import InputError
+from data_tools.geometry import Volume
 from data_tools.identity import patient_key
 from data_tools.pairs.table import Pair
 from data_tools.training.splits import fold_split
 
 FIT = "Fit"
-FAULTS = {"Upside down": (1, -1, 1), "Reversed": (1, 1, -1), "Mirrored": (-1, 1, 1)}
+FAULTS = {
+    "Upside down": (1, -1, 1),
+    "Reversed": (1, 1, -1),
+    "Mirrored": (-1, 1, 1),
+    "Half the step": (1, 1, 0.5),
+    "Twice the step": (1, 1, 2),
+}
+_CUT_SHARE = 0.1
 _RIGID = Calibration(Scales(rotation_deg=(3.5,) * 3, strain=0, bumps=0, surface_error=(1e-3,) * 3))
 
 
@@ -111,12 +120,18 @@ def fit_trial(
     motion, boundary, start = case.motion, boundary or case.boundary, time.perf_counter()
     try:
         # Made afresh, so that the time covers the same work as the baselines'.
-        boundary = Boundary.from_mask(boundary.mask) if boundary.mask else replace(boundary)
+        boundary = (
+            Boundary.from_mask(boundary.mask, detected=boundary.detected)
+            if boundary.mask
+            else replace(boundary)
+        )
         result = attempt(replace(motion), boundary, calibration)
     except PoorFit as refusal:
         return Trial(method, case.name, case.patient, refusal=str(refusal))
     trial = _scored(method, case, result.transform, time.perf_counter() - start)
-    return replace(trial, radii=result.radii_mm(case.targets), refusal=result.refusal)
+    return replace(
+        trial, radii=result.radii_mm(case.targets), refusal=result.refusal and result.refusal.cause
+    )
 
 
 def _scored(method: str, case: Case, transform: Transform, seconds: float) -> Trial:
@@ -138,15 +153,27 @@ def _baseline_trials(case: Case) -> Iterator[Trial]:
 
 
 def _fault_trials(case: Case, cases: Sequence[Case]) -> Iterator[Trial]:
-    """Sweeps that ought to be refused."""
-    boundaries = {fault: case.boundary.flipped(signs) for fault, signs in FAULTS.items()}
-    index = cases.index(case)
+    """Sweeps that ought to be refused, and then scans that are cut short and ought not to be."""
+    mask, index = case.boundary.mask, cases.index(case)
+    assert mask
+    boundaries = {fault: Boundary.from_mask(mask.scaled(by)) for fault, by in FAULTS.items()}
     for other in (one for one in [*cases[index:], *cases] if one.patient != case.patient):
         boundaries["Another patient's"] = other.boundary
         break
     for fault, boundary in boundaries.items():
         refusal = attempt(case.motion, boundary, Calibration()).refusal
-        yield Trial(fault, case.name, case.patient, refusal=refusal)
+        yield Trial(fault, case.name, case.patient, refusal=refusal and refusal.cause)
+    for end, side in {"apex": 1, "base": -1}.items():
+        mr = PatientMotion.from_gland(smooth_gland(_cut(case.motion.gland.joined, side)))
+        yield fit_trial(f"MR cut at the {end}", replace(case, motion=mr))
+        ultrasound = Boundary.from_mask(_cut(mask, side))
+        yield fit_trial(f"Ultrasound cut at the {end}", case, boundary=ultrasound)
+
+
+def _cut(mask: Volume, side: int) -> Volume:
+    """Without the lowest slices, or the highest, that hold up to `_CUT_SHARE` of it."""
+    heights, inside = side * mask.grid.points()[..., 2], mask.array > 0
+    return Volume(inside & (heights >= np.quantile(heights[inside], _CUT_SHARE)), mask.grid)
 
 
 def _by_folds(cases: Sequence[Case], folds: int, seed: int) -> dict[str, Mapping[str, Calibration]]:

@@ -1,4 +1,6 @@
-"""The overlay of a fit."""
+"""The overlay of a fit, and the picture of a refusal."""
+
+import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,15 +9,25 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch
 
+from cganmotion.fitting.boundary import Boundary, middle
+from cganmotion.fitting.checks import covered
+from cganmotion.fitting.prior import PatientMotion
 from cganmotion.fitting.result import Fit
 from cganmotion.surface import Surface
 from data_tools.geometry import Volume
 from data_tools.markups import Markups
-from data_tools.reporting.figures import VIEWS, draw_scale_bar, label_view, panels, windowed_slice
+from data_tools.reporting.figures import (
+    VIEWS,
+    draw_scale_bar,
+    draw_slice,
+    label_view,
+    panels,
+    windowed_slice,
+)
 
 _SHOWN = 4
 _MR_TINT, _ULTRASOUND_TINT = (0.75, 0.45, 0.1), (0.25, 0.55, 0.9)  # They add up to white.
-_FITTED, _OBSERVED, _TARGET = "yellow", "cyan", "red"
+_FITTED, _OBSERVED, _TARGET, _UNCOVERED = "yellow", "cyan", "red", "magenta"
 
 
 def overlay_figure(
@@ -24,7 +36,7 @@ def overlay_figure(
     """Three planes through each of the first targets, in ultrasound space."""
     figure, grid = panels(min(len(moved.labels), _SHOWN), len(VIEWS), inches=3.2, fixed=True)
     fitted = Surface(result.move(result.motion.surface.vertices), result.motion.surface.faces)
-    middle, side_mm = (
+    centroid, side_mm = (
         fitted.bounds().mean(axis=0),
         float(np.ptp(fitted.bounds(), axis=0).max() + 30),
     )
@@ -32,14 +44,15 @@ def overlay_figure(
     images = {name: (image, tint) for name, (image, tint) in layers.items() if image}
     for row, label, target, radius in zip(grid, moved.labels, moved.points, radii_mm, strict=False):
         for axes, (view, (screen, _)) in zip(row, VIEWS.items(), strict=True):
-            offset = screen @ (target - middle)
+            offset = screen @ (target - centroid)
             centre = target - offset @ screen
             blend = np.zeros((1, 1, 3))
             for image, tint in images.values():
                 pixels = windowed_slice(image, centre, view, side_mm)[..., None]
                 blend = blend + pixels * (tint if len(images) > 1 else (1, 1, 1))
             axes.imshow(blend.clip(0, 1), extent=np.array([-1, 1, -1, 1]) * side_mm / 2)
-            _draw_outlines(axes, result, fitted, centre, screen)
+            _draw_surface(axes, fitted, result.motion.seen, _FITTED, centre, screen)
+            _draw_boundary(axes, result.boundary, centre, screen)
             axes.plot(*offset, "+", color=_TARGET, markersize=8)
             axes.add_patch(Circle(tuple(offset), radius, fill=False, color=_TARGET))
             label_view(axes, view, side_mm)
@@ -63,14 +76,78 @@ def overlay_figure(
     return figure
 
 
-def _draw_outlines(
-    axes: Axes, result: Fit, fitted: Surface, centre: np.ndarray, screen: np.ndarray
+def refusal_figure(
+    motion: PatientMotion,
+    boundary: Boundary,
+    result: Fit | None,
+    targets: Markups,
+    sweep: Volume | None,
+    cause: str,
+) -> Figure:
+    """Both glands as they were given, about one middle; then as fitted, and the other way round."""
+    mr, has_points = motion.surface, len(boundary.points) > 0
+    centre = middle(boundary.points if has_points else mr.vertices)
+    shift = centre - middle(mr.vertices)
+    rows = {"As given": (mr.vertices + shift, boundary, targets.points + shift, sweep)}
+    if result:
+        rows["Fitted"] = result.move(mr.vertices), boundary, result.move(targets.points), sweep
+    if result and result.refusal and (signs := result.refusal.better_signs):
+        shift = centre * signs - middle(mr.vertices)
+        flipped = boundary.scaled(signs), targets.points + shift, sweep and sweep.scaled(signs)
+        rows["Sweep flipped"] = mr.vertices + shift, *flipped
+    figure, grid = panels(len(rows), len(VIEWS), inches=3.2)
+    everything = np.vstack([rows["As given"][0], boundary.points, rows["As given"][2]])
+    side_mm = 2 * float(np.abs(everything - centre).max()) + 20
+    for row, (title, (vertices, seen, points, image)) in zip(grid, rows.items(), strict=True):
+        centre = middle(seen.points if has_points else vertices)
+        for axes, (view, (screen, _)) in zip(row, VIEWS.items(), strict=True):
+            axes.set(facecolor="black", aspect=1)
+            if image:
+                draw_slice(axes, image, centre, view, side_mm)
+            _draw_surface(axes, Surface(vertices, mr.faces), motion.seen, _FITTED, centre, screen)
+            _draw_boundary(axes, seen, centre, screen)
+            if title == "Fitted":
+                missed = vertices[~covered(vertices, motion, seen)] - centre
+                axes.plot(*(screen @ missed.T), ".", color=_UNCOVERED, markersize=2)
+            axes.plot(*(screen @ (points - centre).T), "+", color=_TARGET, markersize=8)
+            label_view(axes, view, side_mm)
+            draw_scale_bar(axes)
+            axes.set_title(f"{title}, {view}", fontsize=9)
+    handles = [
+        Line2D([], [], color=_FITTED, label="MR gland"),
+        Line2D([], [], color=_OBSERVED, label="Ultrasound gland"),
+        Line2D([], [], color="white", linestyle=":", label="Cut off or not painted"),
+        Line2D([], [], color=_UNCOVERED, marker=".", linestyle="", label="Not covered"),
+        Line2D([], [], color=_TARGET, marker="+", linestyle="", label="Targets, projected"),
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, fontsize=8, facecolor="0.7")
+    lines = [line for one in cause.splitlines() for line in textwrap.wrap(one, 130)]
+    figure.suptitle("\n".join(lines[:6]), fontsize=9)
+    return figure
+
+
+def _draw_boundary(axes: Axes, boundary: Boundary, centre: np.ndarray, screen: np.ndarray) -> None:
+    if boundary.surface:
+        _draw_surface(axes, boundary.surface, boundary.seen, _OBSERVED, centre, screen)
+    else:
+        near = np.abs((boundary.points - centre) @ np.cross(*screen)) < 1.5
+        axes.plot(
+            *(screen @ (boundary.points[near] - centre).T), "D", color=_OBSERVED, markersize=3
+        )
+
+
+def _draw_surface(
+    axes: Axes,
+    surface: Surface,
+    seen: np.ndarray,
+    colour: str,
+    centre: np.ndarray,
+    screen: np.ndarray,
 ) -> None:
-    normal, boundary = np.cross(*screen), result.boundary
-    for surface, colour in ((fitted, _FITTED), (boundary.surface, _OBSERVED)):
-        if surface:
-            cut = (surface.cut(centre, normal) - centre) @ screen.T
-            axes.add_collection(LineCollection(list(cut), colors=colour, linewidths=1))
-    if not boundary.surface:
-        near = boundary.points[np.abs((boundary.points - centre) @ normal) < 1.5] - centre
-        axes.plot(*(screen @ near.T), "D", color=_OBSERVED, markersize=3)
+    """Where it was not seen, it is dotted."""
+    shown = seen[surface.faces].all(axis=1)
+    for faces, style in ((surface.faces[shown], "-"), (surface.faces[~shown], ":")):
+        cut = (Surface(surface.vertices, faces).cut(centre, np.cross(*screen)) - centre) @ screen.T
+        axes.add_collection(
+            LineCollection(list(cut), colors=colour, linewidths=1, linestyles=style)
+        )

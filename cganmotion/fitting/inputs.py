@@ -1,5 +1,6 @@
 """Reads the boundary that `fit_motion` is given: a mask, detected points, or a point list."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,20 +10,30 @@ from skimage.measure import find_contours
 
 from cganmotion.fitting.boundary import MOST_POINTS, Boundary
 from data_tools.errors import InputError, Problems
-from data_tools.geometry import largest_part
+from data_tools.geometry import Volume
 from data_tools.io.files import has_suffix
 from data_tools.io.frame_files import is_sweep, read_frames
 from data_tools.io.frames import Frames
-from data_tools.io.segmentations import read_segments
+from data_tools.io.provenance import Provenance
+from data_tools.io.segmentations import read_organ
 from data_tools.io.segments import select
 from data_tools.io.tables import Row, read_table
-from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_markups
+from data_tools.markups import MARKUPS_SUFFIXES, POINT_TABLES, read_curves, read_markups
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import Sweep, as_stack
-from data_tools.ultrasound.contours import FOUND, LANDMARKS, SPACE_COLUMNS, STATUSES, USABLE
-from data_tools.volumes import read_mask
+from data_tools.ultrasound.contours import (
+    FOUND,
+    LANDMARKS,
+    SPACE_COLUMNS,
+    STATUSES,
+    USABLE,
+    slice_of_gland,
+)
+
+log = logging.getLogger(__name__)
 
 _DETECTION_COLUMNS = ("image", "frame")
+_ROOM_MM = 15
 
 
 def read_boundary(
@@ -30,11 +41,17 @@ def read_boundary(
 ) -> tuple[Boundary, bool]:
     """The boundary, and whether a model of phantoms found it."""
     if is_mask(path):
-        return _mask_boundary(path, geometry, labels, sweep), False
+        mask, marks = _read_mask(path, geometry, labels, sweep), Provenance.of(path)
+        if mask.grid:
+            return Boundary.from_mask(mask.volume(), path, marks.detected), marks.synthetic
+        return _from_points(_outlines(path, mask), marks)
+    if has_suffix(path, (".json",)) and (curves := read_curves(path))[0]:
+        points = np.vstack([*curves[0], *(point for _, point in curves[1])])
+        return _from_points(points, Provenance.of(path))
     if has_suffix(path, MARKUPS_SUFFIXES) or not (
         read_table(path, _DETECTION_COLUMNS, *POINT_TABLES)[0].has(*_DETECTION_COLUMNS)
     ):
-        return Boundary.from_points(read_markups(path).points), False
+        return _from_points(read_markups(path).points, Provenance.of(path))
     sweeps, synthetic = read_detections(path)
     if len(sweeps) > 1:
         raise InputError(f"{path}: holds points of several images. Give it one sweep.")
@@ -45,13 +62,17 @@ def is_mask(path: Path) -> bool:
     return path.is_dir() or is_sweep(path)
 
 
-def _mask_boundary(
+def _from_points(points: np.ndarray, marks: Provenance) -> tuple[Boundary, bool]:
+    return Boundary.from_points(points, detected=marks.detected), marks.synthetic
+
+
+def _read_mask(
     path: Path, geometry: SweepGeometry, labels: Sequence[str], sweep: Sweep | None
-) -> Boundary:
+) -> Sweep:
     # A calibration is the sweep's alone.
     own = replace(geometry, image_to_probe=None) if sweep else geometry
-    if read_segments(path) is not None:
-        mask = read_mask(path, labels)
+    if (segment := read_organ(path, labels)) is not None:
+        mask = _with_room(segment[0]())
         stored = Frames.of_volume(mask.array, mask.grid.affine)
     else:
         stored = read_frames(path, own, as_labels=True)
@@ -67,18 +88,29 @@ def _mask_boundary(
             f"{path}: has shape {stored.pixels.shape}, but --sweep {sweep.frames.shape}. A mask "
             "with no position of its own is needed for every frame, even an empty one."
         )
-    if sweep.grid:
-        return Boundary.from_mask(sweep.volume(), path)
-    # The frames of a fan have no common grid. An outline that meets a frame's edge stays open.
+    return sweep
+
+
+def _with_room(mask: Volume) -> Volume:
+    """Slicer and dcmqi crop a segmentation to its extent, and what moves onto it needs more."""
+    faces = [mask.array.take([0, -1], axis).swapaxes(0, axis) for axis in range(3)]
+    cropped = any(first.any() and last.any() for first, last in faces)
+    return mask.padded(int(np.ceil(_ROOM_MM / mask.grid.spacing.min()))) if cropped else mask
+
+
+def _outlines(path: Path, sweep: Sweep) -> np.ndarray:
+    """The frames of a fan have no common grid. An outline that meets a frame's edge stays open."""
     outlines = [
         sweep.to_mm(outline[:, ::-1], frame)
         for frame, mask in enumerate(sweep.frames)
         if mask.any()
-        for outline in find_contours(largest_part(mask), 0.5)
+        for outline in find_contours(slice_of_gland(mask), 0.5)
     ]
     points = np.concatenate(outlines)
+    if lost := sum(np.isnan(one).any() for one in outlines):
+        log.warning("%s: left out %d outlines in frames whose tracking was lost.", path, lost)
     points = points[np.isfinite(points).all(axis=1)]
-    return Boundary.from_points(points[:: 1 + len(points) // MOST_POINTS])
+    return points[:: 1 + len(points) // MOST_POINTS]
 
 
 def read_detections(path: Path) -> tuple[dict[str, Boundary], bool]:
@@ -104,7 +136,7 @@ def read_detections(path: Path) -> tuple[dict[str, Boundary], bool]:
     for image, numbers in found.items():
         points, confidence = np.hsplit(np.reshape(numbers, (-1, len(columns))), [3 * LANDMARKS])
         sweeps[image] = Boundary.from_points(points.reshape(-1, 3), confidence.ravel(), True)
-    return sweeps, any(row.text("synthetic").lower() == "true" for row in rows)
+    return sweeps, any(row.text("synthetic").lower() not in ("", "false", "0") for row in rows)
 
 
 def _sweep_of(row: Row) -> str:

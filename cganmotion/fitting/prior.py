@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
+from cganmotion.fitting.resampling import sphere_directions
 from cganmotion.model import MotionModel
 from cganmotion.pca import principal_modes
-from cganmotion.surface import Surface, surface_of
+from cganmotion.surface import SEEN_WITHIN_MM, Gland, Surface, surface_of
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 
@@ -20,6 +21,7 @@ SAMPLES, _MODES = 256, 12
 _BUMP_CENTRES = Grid.cube(np.zeros(3), 4, 2 / 3).points().reshape(-1, 3)
 _BUMP_WIDTH = 0.6
 _ERROR_REACH = 0.12
+_PATCH_EDGE = 0.12  # In radians.
 # A model has only seen glands near the middle of its cube.
 _FARTHEST_FROM_MIDDLE_MM = 15.0
 
@@ -75,14 +77,14 @@ class Basis:
 class PatientMotion:
     """Everything that depends on the MR alone, ready for any number of fits."""
 
-    gland: Volume
+    gland: Gland
     surface: Surface
     centre: np.ndarray
     radius_mm: float  # Of the sphere with the gland's volume.
     fields: Volume | None = None  # (X, Y, Z, 3, 1 + modes): a motion model's mean, then its modes.
 
     @classmethod
-    def from_gland(cls, gland: Volume) -> "PatientMotion":
+    def from_gland(cls, gland: Gland) -> "PatientMotion":
         """With no motion model. `gland` comes from `smooth_gland`."""
         inside = gland.points_inside()
         volume = len(inside) * gland.grid.spacing.prod()
@@ -92,7 +94,7 @@ class PatientMotion:
 
     @classmethod
     def from_basis(
-        cls, gland: Volume, grid: Grid, mean: np.ndarray, modes: np.ndarray
+        cls, gland: Gland, grid: Grid, mean: np.ndarray, modes: np.ndarray
     ) -> "PatientMotion":
         """`modes` are (modes, X, Y, Z, 3), for coefficients of unit variance."""
         plain = cls.from_gland(gland)
@@ -106,7 +108,7 @@ class PatientMotion:
 
     @classmethod
     def from_model(
-        cls, model: MotionModel, image: Volume, gland: Volume, seed: int = 0
+        cls, model: MotionModel, image: Volume, gland: Gland, seed: int = 0
     ) -> "PatientMotion":
         """Takes a Gaussian basis from the model's samples, so any model will do."""
         grid = model.grids.field_grid(image.grid.centre)
@@ -118,7 +120,7 @@ class PatientMotion:
         cls,
         model: MotionModel,
         mr: Volume,
-        gland: Volume,
+        gland: Gland,
         centre: ArrayLike | None = None,
         seed: int = 0,
     ) -> "PatientMotion":
@@ -160,22 +162,33 @@ class PatientMotion:
         return np.exp(-distances / (_ERROR_REACH * self.radius_mm))
 
     @functools.cached_property
+    def doubt_mm(self) -> np.ndarray:
+        return self.gland.doubt_mm(self.surface.vertices)
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Which vertices are surface that the MR shows, and not guesses beyond a cut."""
+        return self.doubt_mm < SEEN_WITHIN_MM
+
+    @functools.cached_property
     def on_surface(self) -> Basis:
         return self.basis(self.surface.vertices)
 
     @functools.cached_property
     def patch_centres(self) -> np.ndarray:
-        """Vertices spread evenly over the surface: each is the farthest from those before it."""
-        vertices, chosen = self.surface.vertices, [0]
-        nearest = np.full(len(vertices), np.inf)
-        for _ in range(PATCHES - 1):
-            nearest = np.minimum(nearest, cdist(vertices[chosen[-1:]], vertices)[0])
-            chosen.append(int(nearest.argmax()))
-        return vertices[chosen]
+        return self.patches @ self.surface.vertices / self.patches.sum(axis=1, keepdims=True)
 
     @functools.cached_property
-    def patch_of_vertex(self) -> np.ndarray:
-        return KDTree(self.patch_centres).query(self.surface.vertices)[1]
+    def patches(self) -> np.ndarray:
+        """(patches, vertices): the share of each vertex in each patch.
+
+        They lie in fixed directions from the centre and have soft edges, so that a small change to
+        a mask makes only a small change to the fit.
+        """
+        offsets = self.surface.vertices - self.centre
+        offsets /= np.sqrt(offsets.std(axis=0))
+        cosines = sphere_directions(PATCHES) @ offsets.T / np.linalg.norm(offsets, axis=1)
+        return softmax(cosines / _PATCH_EDGE**2, axis=0)
 
 
 def _bumps(places: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cganmotion.fitting.evaluation import Trial
 from data_tools.io.files import write_json
-from data_tools.io.synthetic import NOTICE
+from data_tools.io.provenance import NOTICE
 from data_tools.reporting.significance import format_test, paired_test
 from data_tools.reporting.tables import markdown_table, write_csv
 

@@ -10,7 +10,7 @@ from cganmotion.fitting.bias import bias_terms
 from cganmotion.fitting.boundary import Boundary
 from cganmotion.fitting.calibration import REGION, Calibration
 from cganmotion.fitting.prior import PatientMotion, Scales
-from cganmotion.fitting.solver import Solution, one_thread, register, slopes_along
+from cganmotion.fitting.solver import STEPS, Solution, one_thread, register, slopes_along
 from cganmotion.fitting.transform import Transform
 
 
@@ -21,7 +21,7 @@ class Fit:
     calibration: Calibration
     solution: Solution
     transform: Transform
-    refusal: str | None
+    refusal: checks.Refusal | None
 
     def move(self, points: np.ndarray) -> np.ndarray:
         """From MR space to ultrasound space."""
@@ -45,7 +45,7 @@ def fit(
         boundary = Boundary.from_points(boundary, confidence, detected=confidence is not None)
     result = attempt(motion, boundary, calibration)
     if result.refusal:
-        raise checks.PoorFit(result.refusal)
+        raise checks.PoorFit(result.refusal.cause)
     return result
 
 
@@ -55,7 +55,7 @@ def attempt(motion: PatientMotion, boundary: Boundary, calibration: Calibration)
     checks.require_points(boundary)
     # The limits were set with the default scales, so every calibration is judged by those.
     trial = register(motion, boundary, Scales(), checks.TRIAL_STEPS)
-    judged = solution = register(motion, boundary, Scales(), start=trial)
+    judged = solution = register(motion, boundary, Scales(), STEPS - checks.TRIAL_STEPS, trial)
     if calibration.scales != Scales():
         solution = register(motion, boundary, calibration.scales)
 

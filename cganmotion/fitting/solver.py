@@ -8,7 +8,6 @@ are Gaussian too, so each Gauss-Newton step is one Gaussian process regression.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
@@ -18,8 +17,11 @@ from cganmotion.fitting.boundary import Boundary, middle
 from cganmotion.fitting.prior import PATCHES, PatientMotion, Scales
 from cganmotion.surface import Surface
 
-_STEPS, _TOLERANCE_MM = 14, 0.05
+# Further steps only let a round gland creep along itself, by as much as its voxels happen to say.
+STEPS, _TOLERANCE_MM = 12, 0.02
+_DOUBT_FACTOR = 2.0
 _STUDENT_DEGREES = 3.0
+_LEAST_WEIGHT = 0.1  # Of a patch that has points.
 _LEAST_NOISE_MM = 0.5
 _FREE_SHIFT_MM = 100.0
 _GAP_REACH = 0.35  # In gland radii.
@@ -78,6 +80,7 @@ class _Matches:
     vertices: np.ndarray
     distances: np.ndarray  # Outwards, along the vertices' normals.
     weights: np.ndarray  # They sum to the number of points.
+    doubts_mm: np.ndarray
     noise_mm: float
 
 
@@ -90,7 +93,7 @@ def register(
     motion: PatientMotion,
     boundary: Boundary,
     scales: Scales,
-    steps: int = _STEPS,
+    steps: int = STEPS,
     start: Estimate | None = None,
 ) -> Solution:
     """The maximum of the posterior, unchecked."""
@@ -118,45 +121,48 @@ def _step(
 ) -> tuple[Solution, float]:
     surface = now.surface(motion)
     normals = surface.normals()
-    matches = _match(surface.vertices, normals, boundary)
-    patches = motion.patch_of_vertex[matches.vertices]
+    matches = _match(surface.vertices, normals, motion.doubt_mm, boundary)
     error_mm = now.slack * motion.surface_error_mm(scales)
     squares = matches.distances**2 / (matches.noise_mm**2 + np.mean(error_mm**2))
     weights = matches.weights * (_STUDENT_DEGREES + 1) / (_STUDENT_DEGREES + squares)
 
     # Each patch is one observation: the weighted mean of its distances.
-    totals = np.bincount(patches, weights, PATCHES)
-    matched, shares = np.flatnonzero(totals), weights / totals[patches]
-    averaging = sparse.csr_array((shares, (patches, matches.vertices)), (PATCHES, len(normals)))
-    distances = np.bincount(patches, shares * matches.distances, PATCHES)
+    def summed(values: np.ndarray) -> np.ndarray:
+        return motion.patches @ np.bincount(matches.vertices, values, len(normals))
+
+    totals = summed(weights)
+    matched = np.flatnonzero(totals > _LEAST_WEIGHT)
+    totals, at_vertices = totals[matched], np.bincount(matches.vertices, weights, len(normals))
+    averaging = motion.patches[matched] * at_vertices / totals[:, None]
+    distances = summed(weights * matches.distances)[matched] / totals
     slopes = slopes_along(
         normals, surface.vertices - now.translation, motion.on_surface.along(normals @ now.rotation)
     )
-    design = (averaging @ slopes)[matched]
+    design = averaging @ slopes
     # A patch whose points are all far out is trusted less as a whole.
-    error_mm = error_mm[matched] * np.sqrt(
-        np.bincount(patches, matches.weights)[matched] / totals[matched]
-    )
+    error_mm = error_mm[matched] * np.sqrt(summed(matches.weights)[matched] / totals)
     errors = motion.error_correlation[np.ix_(matched, matched)] * np.outer(error_mm, error_mm)
 
     fixed = [*np.radians(scales.rotation_deg) ** 2, *[_FREE_SHIFT_MM**2] * 3, *[1.0] * motion.modes]
     variances = np.concatenate([fixed, now.slack**2 * motion.smooth_variances(scales)])
     tight, loose = np.split(design * np.sqrt(variances), [len(fixed)], axis=1)
     with_slack = loose @ loose.T + errors
-    covariance = tight @ tight.T + with_slack + np.diag(matches.noise_mm**2 / totals[matched])
+    # What was cut off is a guess, and counts for less the further it is from what was seen.
+    doubts = _DOUBT_FACTOR * summed(weights * matches.doubts_mm)[matched] / totals
+    own = matches.noise_mm**2 / totals + doubts**2
+    covariance = tight @ tight.T + with_slack + np.diag(own)
     precision = np.linalg.inv(covariance)
     angles = Rotation.from_matrix(now.rotation).as_rotvec()
     before = np.concatenate([angles, np.zeros(3), now.coefficients])
-    observed = distances[matched] + design @ before
+    observed = distances + design @ before
     dual = precision @ observed
     after = variances * (design.T @ dual)
-    change = design @ (after - before)
 
     # MacKay's update towards the slack of greatest marginal likelihood.
     explained, expected = dual @ with_slack @ dual, (precision * with_slack).sum()
     slack = (now.slack**2 * explained + _SLACK_OBSERVATIONS) / (expected + _SLACK_OBSERVATIONS)
     gaps = np.zeros((PATCHES, 3))
-    gaps[matched] = (errors @ dual)[:, None] * (averaging @ normals)[matched]
+    gaps[matched] = (errors @ dual)[:, None] * (averaging @ normals)
     solution = Solution(
         rotation=Rotation.from_rotvec(after[:3] - angles).as_matrix() @ now.rotation,
         translation=now.translation + after[3:6],
@@ -168,18 +174,23 @@ def _step(
         design=design,
         precision=precision,
     )
-    return solution, float(np.abs(change).max())
+    # A turn counts in full, since the surface can slide along itself.
+    turn_mm = motion.radius_mm * np.linalg.norm(after[:3] - angles)
+    return solution, float(max(np.abs(design @ (after - before)).max(), turn_mm))
 
 
-def _match(vertices: np.ndarray, normals: np.ndarray, boundary: Boundary) -> _Matches:
+def _match(
+    vertices: np.ndarray, normals: np.ndarray, doubt_mm: np.ndarray, boundary: Boundary
+) -> _Matches:
     """Each point with its nearest vertex and, on a whole boundary, the other way round too."""
-    points = np.flatnonzero(boundary.confidence)
-    nearest = KDTree(vertices, balanced_tree=False).query(boundary.points[points])[1]
-    count = len(points)
+    count = len(boundary.points)
+    points, nearest = (
+        np.arange(count),
+        KDTree(vertices, balanced_tree=False).query(boundary.points)[1],
+    )
     if boundary.is_whole:
-        back = boundary.tree.query(vertices)[1]
-        uncut = np.flatnonzero(boundary.confidence[back])
-        points, nearest = np.concatenate([points, back[uncut]]), np.concatenate([nearest, uncut])
+        points = np.concatenate([points, boundary.tree.query(vertices)[1]])
+        nearest = np.concatenate([nearest, np.arange(len(vertices))])
     distances = np.vecdot(boundary.points[points] - vertices[nearest], normals[nearest])
     noise_mm = _LEAST_NOISE_MM
     if boundary.mask is None:
@@ -189,4 +200,7 @@ def _match(vertices: np.ndarray, normals: np.ndarray, boundary: Boundary) -> _Ma
         steps = np.abs(distances[:count] - distances[neighbours])
         noise_mm = max(noise_mm, 1.4826 * float(np.median(steps)) / np.sqrt(2))
     confidence = boundary.confidence[points]
-    return _Matches(nearest, distances, confidence * count / confidence.sum(), noise_mm)
+    doubts = np.hypot(
+        doubt_mm[nearest], 0 if boundary.doubt_mm is None else boundary.doubt_mm[points]
+    )
+    return _Matches(nearest, distances, confidence * count / confidence.sum(), doubts, noise_mm)

@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import inspect
+import io
 import logging
 import os
 import sys
@@ -19,6 +20,7 @@ from data_tools.errors import InputError, reading
 from data_tools.io.text import read_text
 
 _OBJECTS_PER_COLLECTION = 30_000
+_LISTS = (tuple[Path, ...], tuple[str, ...], tuple[int, ...])  # Their flags may be repeated.
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -27,6 +29,10 @@ def command(action: Callable[..., None]) -> Callable[..., int]:
     kinds = [parameter.annotation for parameter in inspect.signature(action).parameters.values()]
 
     def main(argv: Sequence[str] | None = None) -> int:
+        for stream in (sys.stdout, sys.stderr):
+            # A Windows code page has no letters for most names.
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
         arguments = list(sys.argv[1:] if argv is None else argv)
         values = _define(kinds)
         if {"-h", "--help", "--helpfull"} & set(arguments):
@@ -80,7 +86,7 @@ def _define(kinds: Sequence[type]) -> flags.FlagValues:
             default = str(default)
         elif isinstance(default, tuple):
             default = ",".join(map(str, default)) or None
-        if kind == tuple[Path, ...]:
+        if kind in _LISTS:
             define: Callable[..., Any] = flags.DEFINE_multi_string
         else:
             define = definers.get(get_origin(kind) or kind, flags.DEFINE_string)
@@ -89,27 +95,58 @@ def _define(kinds: Sequence[type]) -> flags.FlagValues:
 
 
 def _parse(kinds: Sequence[type], values: flags.FlagValues, arguments: Sequence[str]) -> list[Any]:
-    stray = values(["", *_with_flag_files(arguments)])[1:]
-    if stray:
-        raise InputError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+    lists = {item.name for kind in kinds for item in fields(kind) if item.type in _LISTS}
+    values(["", *(one for each in _by_flag(arguments, values, lists).values() for one in each)])
     return [kind(**{item.name: _value(item, values) for item in fields(kind)}) for kind in kinds]
 
 
-def _with_flag_files(arguments: Sequence[str], opened: tuple[Path, ...] = ()) -> Iterator[str]:
-    """As absl expands them, but whichever editor saved the files."""
+def _by_flag(
+    arguments: Sequence[str],
+    values: flags.FlagValues,
+    lists: set[str],
+    opened: tuple[Path, ...] = (),
+) -> dict[str, list[str]]:
+    """The arguments that set each flag. Those given directly overrule those of any flag file."""
+    inherited: dict[str, list[str]] = {}
+    own: dict[str, list[str]] = {}
+    for name, value in _names_and_values(arguments, values):
+        if name == "flagfile":
+            path = Path(value.strip()).expanduser()
+            if path.resolve() in opened:
+                raise InputError(f"{path}: includes itself.")
+            inherited |= _by_flag(_flag_file(path), values, lists, (*opened, path.resolve()))
+        elif (argument := f"--{name}={value}") not in own.setdefault(name, []):
+            if own[name] and name not in lists:
+                place = f"{opened[-1]}: " if opened else ""
+                raise InputError(f"{place}{own[name][0]} and {argument} are both given. Keep one.")
+            own[name].append(argument)
+    return inherited | own
+
+
+def _names_and_values(
+    arguments: Sequence[str], values: flags.FlagValues
+) -> Iterator[tuple[str, str]]:
     remaining = iter(arguments)
     for argument in remaining:
-        name, equals, value = argument.partition("=")
-        if name not in ("--flagfile", "-flagfile"):
-            yield argument
-            continue
-        path = Path((value if equals else next(remaining, "")).strip()).expanduser()
-        if path.resolve() in opened:
-            raise InputError(f"{path}: includes itself.")
-        with reading(path, "a flag file"):
-            lines = [line.strip() for line in read_text(path, "a flag file", 2**20).splitlines()]
-        given = [line for line in lines if line and not line.startswith(("#", "//"))]
-        yield from _with_flag_files(given, (*opened, path.resolve()))
+        name, equals, value = argument.lstrip("-").partition("=")
+        if not argument.startswith("-") or not name:
+            raise InputError(f"Unexpected argument {argument!r}. Write flags as --name=value.")
+        switch = name if name in values else name.removeprefix("no")
+        if equals:
+            yield name, value
+        elif switch in values and values[switch].boolean:
+            yield switch, str(switch == name).lower()
+        elif (following := next(remaining, None)) is not None or name not in values:
+            yield name, following or ""
+        else:
+            raise InputError(f"--{name}: needs a value.")
+
+
+def _flag_file(path: Path) -> list[str]:
+    """As absl reads it, but whichever editor saved it."""
+    with reading(path, "a flag file"):
+        lines = [line.strip() for line in read_text(path, "a flag file", 2**20).splitlines()]
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
 
 
 def _value(item: Any, values: flags.FlagValues) -> Any:
@@ -127,11 +164,11 @@ def _value(item: Any, values: flags.FlagValues) -> Any:
 def _convert(kind: Any, value: Any) -> Any:
     if kind is Path:
         return Path(value).expanduser()
-    if kind == tuple[Path, ...]:
+    if kind in _LISTS:
         # A comma separates paths unless it is part of the name of one.
-        value = [
-            part for one in value for part in ([one] if Path(one).exists() else one.split(","))
-        ]
+        whole = [one for one in value if kind == tuple[Path, ...] and one and Path(one).exists()]
+        split = flags.ListParser().parse
+        value = [part for one in value for part in ([one] if one in whole else split(one))]
     if get_origin(kind) is tuple:
         parts = get_args(kind)
         if Ellipsis not in parts and len(value) != len(parts):

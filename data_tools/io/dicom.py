@@ -16,13 +16,14 @@ from pydicom.pixels import apply_color_lut, iter_pixels
 
 from data_tools.errors import InputError, check_shape
 from data_tools.geometry import LPS_SIGNS
-from data_tools.io.files import has_suffix, visible
+from data_tools.io.files import has_suffix, report_left_out, visible
 from data_tools.io.frames import Frames, by_number, by_number_in_name, grey, stacked
-from data_tools.io.ultrasound_regions import blanked
+from data_tools.io.ultrasound_regions import blanked, has_burnt_in_text
 
 _NOT_SCANS = ("SEG", "RTDOSE", "RTSTRUCT")
 # The columns, rows and frames of an Eigen Artemis volume in RAS, as SlicerHeart places them.
 _ARTEMIS_AXES = np.array([[0, -1, 0], [0, 0, 1], [-1, 0, 0]])
+_ARTEMIS_GROUP, _ARTEMIS_SIDE = 0x1129, 0x16
 
 
 def is_dicom_file(path: Path) -> bool:
@@ -68,6 +69,8 @@ def read_dicom(path: Path, spacing_mm: np.ndarray | None = None) -> Frames:
     with reading_dicom(path):
         if not (headers := _scans(path)):
             raise InputError(f"{path}: is not a DICOM image of a scan, and holds none.")
+        others = [file for file in dicom_files(path) if file not in headers]
+        report_left_out(path, others, "copies, localizers, screenshots or not images")
         frames = stacked(
             path, _ordered(path, headers), lambda file: _read(file, headers[file], spacing_mm)
         )
@@ -79,7 +82,8 @@ def read_dicom(path: Path, spacing_mm: np.ndarray | None = None) -> Frames:
     order = np.argsort(_heights(poses), kind="stable")
     if (np.diff(order) > 0).all() or (np.diff(order) < 0).all():
         return frames
-    return replace(frames, pixels=frames.pixels[order], poses=poses[order])
+    files = tuple(frames.files[index] for index in order if frames.files)
+    return replace(frames, pixels=frames.pixels[order], poses=poses[order], files=files)
 
 
 def _scans(path: Path) -> dict[Path, Dataset]:
@@ -94,7 +98,25 @@ def _scans(path: Path) -> dict[Path, Dataset]:
         if "LOCALIZER" not in header.get("ImageType", ())
         and not str(header.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage)
     }
-    return scans or images
+    return _without_copies(scans or images)
+
+
+def _without_copies(headers: dict[Path, Dataset]) -> dict[Path, Dataset]:
+    """A copy has the place in its series, and the pixels, of an earlier file."""
+    by_place: dict[str, list[Path]] = {}
+    for file in sorted(headers, key=lambda one: len(one.name)):  # `IM7 (1)` is a copy of `IM7`.
+        header = headers[file]
+        place = [header.get(name) for name in ("ImagePositionPatient", "InstanceNumber")]
+        place = (
+            place if any(one not in (None, "") for one in place) else header.get("SOPInstanceUID")
+        )
+        others = by_place.setdefault(f"{header.get('SeriesInstanceUID')} {place}", [])
+        if not any(
+            pydicom.dcmread(one).PixelData == pydicom.dcmread(file).PixelData for one in others[:1]
+        ):
+            others.append(file)
+    kept = {file for files in by_place.values() for file in files}
+    return {file: header for file, header in headers.items() if file in kept}
 
 
 def _ordered(folder: Path, headers: dict[Path, Dataset]) -> list[Path]:
@@ -160,7 +182,10 @@ def _read(path: Path, header: Dataset, spacing_mm: np.ndarray | None) -> Frames:
         pixels = _pixels(path, header)
         maker = f"{header.get('Manufacturer')} {header.get('ManufacturerModelName')}".lower()
         if "eigen" in maker and "artemis" in maker and len(pixels) > 1:
-            return _artemis(pixels, header)
+            frames = _artemis(path, pixels, header, spacing_mm)
+            return (
+                blanked(path, frames, header, spacing_mm) if has_burnt_in_text(header) else frames
+            )
         return blanked(path, Frames(pixels, _spacing(header), *_poses(header)), header, spacing_mm)
 
 
@@ -185,8 +210,17 @@ def _pixels(path: Path, header: Dataset) -> np.ndarray:
     return pixels.max() - pixels if colours == "MONOCHROME1" else pixels
 
 
-def _artemis(pixels: np.ndarray, header: Dataset) -> Frames:
-    """Its aspect ratio is the side of a voxel in micrometres."""
-    mm, (frames, rows, columns) = float(header.PixelAspectRatio[0]) / 1000, pixels.shape
+def _artemis(path: Path, pixels: np.ndarray, header: Dataset, given: np.ndarray | None) -> Frames:
+    """Its aspect ratio is the side of a voxel in micrometres, and a private value that in mm."""
+    sides = [float(one) / 1000 for one in header.get("PixelAspectRatio") or [] if one != 1][:1]
+    for creator in set(header.private_creators(_ARTEMIS_GROUP)) & {"Eigen, Inc", "Eigen Artemis"}:
+        if _ARTEMIS_SIDE in (block := header.private_block(_ARTEMIS_GROUP, creator)):
+            value = block[_ARTEMIS_SIDE].value  # Bytes, where the file does not give its type.
+            sides.append(float(value.strip(b"\0") if isinstance(value, bytes) else value))
+    if not sides and given is None:
+        raise InputError(f"{path}: states no voxel size. Give it as spacing_mm.")
+    mm, (frames, rows, columns) = [*sides, *([] if given is None else given)][0], pixels.shape
+    if not np.allclose(sides, mm, rtol=0.01):
+        raise InputError(f"{path}: states voxels of both {mm:g} and {sides[-1]:g} mm. Correct one.")
     origin = mm / 2 * np.array([columns, -frames, rows])
     return Frames.of_volume(pixels.T, from_matvec(mm * _ARTEMIS_AXES, origin))

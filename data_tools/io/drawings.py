@@ -1,5 +1,6 @@
 """Outlines drawn on frames in labelme and CVAT. Both measure from the first pixel's corner."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -10,6 +11,7 @@ from defusedxml import ElementTree
 
 from data_tools.errors import InputError, check_bytes, reading
 from data_tools.io.files import has_suffix, read_json
+from data_tools.io.frames import by_number_in_name
 from data_tools.io.segments import choose
 from data_tools.ultrasound.contours import fill
 
@@ -26,13 +28,25 @@ class _Shape:
 
 
 def read_drawing(
-    path: Path, image: Path, shape: tuple[int, ...], labels: Sequence[str]
+    path: Path,
+    image: Path,
+    shape: tuple[int, ...],
+    labels: Sequence[str],
+    files: Sequence[Path] = (),
 ) -> np.ndarray:
-    """The gland in `image`, whose frames have `shape`. One outline may be of any one frame."""
+    """The gland in `image`, whose frames have `shape`. One outline may be of any one frame.
+
+    `files` are the frames' own, if `image` is a folder.
+    """
     with reading(path, "labelme's JSON or CVAT's XML"):
-        shapes = _cvat(path, image, shape[0]) if has_suffix(path, (".xml",)) else _labelme(path)
+        shapes = (
+            _cvat(path, image, shape[0], files) if has_suffix(path, (".xml",)) else _labelme(path)
+        )
         names = list(dict.fromkeys(one.label for one in shapes))
-        chosen = {names[index] for index in choose(path, [[name] for name in names], labels)}
+        chosen = {
+            names[index]
+            for index in choose(path, [[name] for name in names], labels, one_frame=shape[0] == 1)
+        }
         masks = np.zeros((shape[0] if has_suffix(path, (".xml",)) else 1, *shape[1:]), bool)
         for one in (one for one in shapes if one.label in chosen):
             if one.size != shape[1:] or one.frame >= len(masks):
@@ -71,38 +85,62 @@ def _labelme(path: Path) -> list[_Shape]:
     ]
 
 
-def _cvat(path: Path, image: Path, frames: int) -> list[_Shape]:
+def _cvat(path: Path, image: Path, frames: int, files: Sequence[Path]) -> list[_Shape]:
     check_bytes(path)
     root = ElementTree.parse(path).getroot()
     if tracks := root.findall("track"):  # CVAT for video.
-        size = [int(root.findtext(f".//original_size/{side}", "")) for side in ("height", "width")]
+        if root.find(".//original_size") is None:
+            raise InputError(
+                f"{path}: numbers the images of its task, but does not name them. "
+                "Export the task as `CVAT for images`."
+            )
+        if len({track.get("task_id") for track in tracks}) > 1:
+            raise InputError(f"{path}: annotates several videos. Export each task by itself.")
         if frames == 1:
             raise InputError(f"{path}: annotates a video, but {image.name} is one frame.")
+        size = [int(root.findtext(f".//original_size/{side}", "")) for side in ("height", "width")]
         return [
             _cvat_shape(one, track.attrib["label"], int(one.attrib["frame"]), size)
             for track in tracks
             for one in track
             if one.get("outside") == "0"
         ]
-    pictures = root.findall("image")
-    if frames == 1:
-        ends = {one: PureWindowsPath(one.attrib["name"]).parts for one in pictures}
-        pictures = [one for one in pictures if ends[one][-1] == image.name]
-        if len(pictures) > 1:
-            pictures = [one for one in pictures if image.parts[-len(ends[one]) :] == ends[one]]
-    if len(pictures) != frames:
-        raise InputError(f"{path}: has {len(pictures)} images for the {frames} of {image.name}.")
+    pictures = {PureWindowsPath(one.attrib["name"]): one for one in root.findall("image")}
     return [
         _cvat_shape(
             one,
             one.attrib["label"],
             frame,
-            [int(picture.attrib[side]) for side in ("height", "width")],
+            [int(pictures[name].attrib[side]) for side in ("height", "width")],
         )
-        for frame, picture in enumerate(sorted(pictures, key=lambda one: int(one.attrib["id"])))
-        for one in picture
+        for frame, name in enumerate(_in_order(path, list(pictures), image, frames, files))
+        for one in pictures[name]
         if one.tag != "tag"
     ]
+
+
+def _in_order(
+    path: Path, names: list[PureWindowsPath], image: Path, frames: int, files: Sequence[Path]
+) -> list[PureWindowsPath]:
+    """Each frame's name in the export. CVAT's own numbers put frame10 before frame2."""
+    by_stem = defaultdict(list)
+    for name in names:
+        by_stem[name.stem].append(name)
+    files = [image] if frames == 1 else files
+    if frames > 1 and not any(file.stem in by_stem for file in files):
+        # They were taken from a video or a volume, and numbered.
+        if len(names) != frames:
+            raise InputError(f"{path}: has {len(names)} images for the {frames} of {image.name}.")
+        return list(map(PureWindowsPath, by_number_in_name(path, [Path(n.name) for n in names])))
+    matched = []
+    for file in files:
+        found = by_stem[file.stem]
+        if len(found) > 1:
+            found = [one for one in found if file.resolve().parts[-len(one.parts) :] == one.parts]
+        if len(found) != 1:
+            raise InputError(f"{path}: has {len(found)} images named as {file} is, and needs one.")
+        matched += found
+    return matched
 
 
 def _cvat_shape(element: Element, label: str, frame: int, size: list[int]) -> _Shape:

@@ -9,7 +9,7 @@ import numpy as np
 from data_tools.errors import InputError, reading
 from data_tools.geometry import Grid
 from data_tools.io.dicom import dicom_files, is_dicom_file, read_dicom
-from data_tools.io.files import has_suffix, visible
+from data_tools.io.files import has_suffix, report_left_out, visible
 from data_tools.io.frames import Frames, by_number_in_name, stacked
 from data_tools.io.image_files import VOLUME_SUFFIXES, read_image_file
 from data_tools.io.pictures import HDF5_SUFFIXES, PICTURE_SUFFIXES, read_hdf5, read_picture
@@ -32,9 +32,13 @@ def read_frames(path: Path, geometry: SweepGeometry, as_labels: bool = False) ->
             raise InputError(f"{path}: is no PLUS sequence, so leave out --image_to_probe.")
         elif dicom_files(path):
             stored = read_dicom(path, given_spacing(geometry))
+            others = [one for one in visible(path) if binary_kind(one) and not is_dicom_file(one)]
+            report_left_out(path, others, "not DICOM, as the others are")
         elif path.is_dir():
             if not (files := [one for one in visible(path) if is_sweep(one)]):
                 raise InputError(f"{path}: holds no images.")
+            others = [one for one in visible(path) if one.is_dir() or binary_kind(one)]
+            report_left_out(path, [one for one in others if not is_sweep(one)], "not frames")
             read = partial(read_frames, geometry=geometry, as_labels=as_labels)
             stored = stacked(path, by_number_in_name(path, files), read)
         elif has_suffix(path, VOLUME_SUFFIXES):

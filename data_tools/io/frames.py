@@ -24,6 +24,9 @@ class Frames:
     uncalibrated: bool = False  # The probe was tracked, but the image's place on it is not known.
     planes: tuple[tuple[slice, slice], ...] = ()  # Rows and columns of each picture on the screen.
     plane_spacings: tuple[np.ndarray | None, ...] = ()
+    # The flip or swap of (x, y) that puts the probe at the bottom, if the file says where it is.
+    upright: np.ndarray | None = None
+    files: tuple[Path, ...] = ()  # Of frames that each came from a file of their own.
     indexed: bool = False  # Whether the values name labels, and so are never shades.
 
     @classmethod
@@ -58,7 +61,7 @@ def grey(pixels: np.ndarray) -> np.ndarray:
 
 
 def stacked(folder: Path, files: Sequence[Path], read: Callable[[Path], Frames]) -> Frames:
-    """The files' frames in one array. They keep their poses only if all of them have one."""
+    """The files' frames in one array."""
     first = read(files[0])
     if len(files) == 1:
         return first
@@ -78,12 +81,14 @@ def stacked(folder: Path, files: Sequence[Path], read: Callable[[Path], Frames])
         indexed |= part.indexed
         poses += [] if part.poses is None else [part.poses]
     joined = np.concatenate(poses) if poses else None
-    return replace(first, pixels=pixels, poses=joined, indexed=indexed)
+    return replace(
+        first, pixels=pixels, poses=joined, indexed=indexed, files=tuple(files) if each == 1 else ()
+    )
 
 
 def _alike(one: Frames, other: Frames) -> bool:
     def kind(frames: Frames) -> tuple:
-        return frames.poses is None, frames.anatomical, frames.planes
+        return frames.poses is None, frames.anatomical, frames.planes, str(frames.upright)
 
     spacings = [0.0 if part.spacing is None else part.spacing for part in (one, other)]
     return kind(one) == kind(other) and np.allclose(spacings[0], spacings[1], rtol=1e-3)

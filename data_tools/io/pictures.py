@@ -81,5 +81,10 @@ def read_hdf5(path: Path) -> Frames:
         )
         frames = np.asarray(dataset).reshape(-1, *dataset.shape[-2:])
     if affine is not None:
-        return Frames.of_volume(frames.T, affine)
+        placed = Frames.of_volume(frames.T, affine)
+        if spacing is not None and not np.allclose(
+            spacing, np.linalg.norm(affine[:3, :2], axis=0), rtol=0.01
+        ):
+            raise InputError(f"{path}: its spacing_mm and its affine disagree. Keep the right one.")
+        return placed
     return Frames(frames, None if spacing is None else np.broadcast_to(spacing, 2))

@@ -1,32 +1,42 @@
 """Named segments in space: Slicer's `.seg.nrrd` and closed curves, DICOM SEG and RTSTRUCT."""
 
+import logging
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import from_matvec
 
 from data_tools.errors import InputError, check_shape, reading
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.io.dicom import dicom_files, read_header, reading_dicom
 from data_tools.io.files import has_suffix, read_json
 from data_tools.io.image_files import NRRD_SUFFIXES, header_text
-from data_tools.markups import read_closed_curves
-from data_tools.ultrasound.contours import closed_spline, fill
+from data_tools.io.outlines import Structure, filled
+from data_tools.io.segments import GLAND, choose
+from data_tools.markups import read_curves
+
+log = logging.getLogger(__name__)
 
 _TO_RAS = np.diag([*LPS_SIGNS, 1])
-_PIXEL_MM = 0.5
-_OFF_PLANE_MM = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
     names: tuple[str, ...]  # Its name, then any number that it goes by.
-    mask: Callable[[], Volume]
-    outlines: list[np.ndarray] = field(default_factory=list)  # In RAS mm, if it was drawn so.
+    mask: Callable[[], Volume] | None = None
+    structures: Sequence[Structure] = ()  # The outlines of the mask, if it was drawn so.
+    points: Sequence[np.ndarray] = ()  # In RAS mm.
+
+    @classmethod
+    def of_point(cls, name: str, point: np.ndarray) -> "Segment":
+        return cls((name,), points=[point])
+
+    @classmethod
+    def of_value(cls, name: str, labels: Volume, value: float) -> "Segment":
+        return cls((name,), lambda: Volume(labels.array == value, labels.grid))
 
 
 def read_segments(path: Path) -> list[Segment] | None:
@@ -35,9 +45,7 @@ def read_segments(path: Path) -> list[Segment] | None:
         if has_suffix(path, NRRD_SUFFIXES):
             return _slicer(path) if re.search(rb"(?m)^Segment\d+_", header_text(path)) else None
         if has_suffix(path, (".json",)):
-            curves = read_closed_curves(path) if "markups" in read_json(path) else []
-            outlines = [closed_spline(points) for points in curves]
-            return [_outlined(path, ("curve",), outlines)] if curves else None
+            return _curves(path)
         if len(files := dicom_files(path)) != 1:
             return None
     with reading_dicom(files[0]):
@@ -47,16 +55,31 @@ def read_segments(path: Path) -> list[Segment] | None:
         return reader(files[0]) if reader else None
 
 
-def joined(path: Path, segments: list[Segment]) -> Segment:
-    """Segments of one file, as one."""
-    if segments[0].outlines:
-        return _outlined(path, (), [outline for one in segments for outline in one.outlines])
+def read_organ(
+    path: Path, labels: Sequence[str], organ: str = GLAND
+) -> tuple[Callable[[], Volume], Sequence[Structure]] | None:
+    """The mask and any outlines of the segments that make it up; None for another kind of file."""
+    if (segments := read_segments(path)) is None:
+        return None
+    shapes = [one for one in segments if one.mask]
+    chosen = [shapes[i] for i in choose(path, [one.names for one in shapes], labels, organ)]
+    if structures := [structure for one in chosen for structure in one.structures]:
+        return partial(filled, path, structures), structures
 
     def mask() -> Volume:
-        parts = [one.mask() for one in segments]
+        parts = [one.mask() for one in chosen if one.mask]
         return Volume(np.logical_or.reduce([part.array for part in parts]), parts[0].grid)
 
-    return Segment((), mask)
+    return mask, ()
+
+
+def _curves(path: Path) -> list[Segment] | None:
+    curves, others = read_curves(path) if "markups" in read_json(path) else ([], [])
+    if not curves:
+        return None
+    structures = [[outline] for outline in curves]
+    outlined = Segment(("curve",), partial(filled, path, structures), structures)
+    return [outlined, *(Segment.of_point(*one) for one in others)]
 
 
 def _slicer(path: Path) -> list[Segment]:
@@ -102,46 +125,29 @@ def _dicom_seg(path: Path) -> list[Segment]:
     return [
         Segment((segmentation.get_segment_description(n).segment_label, str(n)), partial(mask, n))
         for n in segmentation.segment_numbers
+        if n  # In a label map, segment 0 is the background.
     ]
 
 
 def _rtstruct(path: Path) -> list[Segment]:
     header = read_header(path)
-    names = {one.ROINumber: str(one.ROIName) for one in header.StructureSetROISequence}
+    contours = {
+        one.ReferencedROINumber: one.get("ContourSequence", []) for one in header.ROIContourSequence
+    }
     segments = []
-    for region in header.ROIContourSequence:
-        outlines = [
-            np.array(one.ContourData, float).reshape(-1, 3) * LPS_SIGNS
-            for one in region.get("ContourSequence", [])
-            if one.ContourGeometricType.startswith("CLOSED") and len(one.ContourData) >= 9
-        ]
-        number = region.ReferencedROINumber
-        segments += [_outlined(path, (names[number], str(number)), outlines)] if outlines else []
+    for region in header.StructureSetROISequence:
+        name, outlines, points, others = str(region.ROIName), {}, [], 0
+        for one in contours.get(region.ROINumber, []):
+            corners = np.array(one.ContourData, float).reshape(-1, 3) * LPS_SIGNS
+            if one.ContourGeometricType == "POINT":
+                points += list(corners)
+            elif one.ContourGeometricType.startswith("CLOSED") and len(corners) > 2:
+                outlines[corners.tobytes()] = corners  # A repeat would make a hole of itself.
+            else:
+                others += 1
+        if others:
+            log.warning("%s: left out %d contours of %s that enclose nothing.", path, others, name)
+        structures = [list(outlines.values())] if outlines else []
+        mask = partial(filled, path, structures) if outlines else None
+        segments.append(Segment((name, str(region.ROINumber)), mask, structures, points))
     return segments
-
-
-def _outlined(path: Path, names: tuple[str, ...], outlines: list[np.ndarray]) -> Segment:
-    return Segment(names, partial(_filled, path, outlines), outlines)
-
-
-def _filled(path: Path, outlines: list[np.ndarray]) -> Volume:
-    """On a grid of its own, with a slice for each plane and an empty one at either end."""
-    longest = max(outlines, key=lambda one: np.ptp(one, axis=0).sum())
-    axes = np.linalg.svd(longest - longest.mean(axis=0), full_matrices=False)[2].T
-    local = [one @ axes for one in outlines]
-    heights = np.sort([one[:, 2].mean() for one in local])
-    steps = np.diff(heights)[np.diff(heights) > _OFF_PLANE_MM]
-    flat = all(np.ptp(one[:, 2]) < 2 * _OFF_PLANE_MM for one in local)
-    if not flat or not len(steps) or np.ptp(steps) > 0.1 * steps.min():
-        raise InputError(
-            f"{path}: its outlines are not on evenly spaced parallel slices. Outline every slice."
-        )
-    spacing, points = np.array([_PIXEL_MM, _PIXEL_MM, steps.mean()]), np.concatenate(local)
-    low = np.array([*points[:, :2].min(axis=0), heights[0]]) - spacing * [2, 2, 1]
-    shape = (*np.ceil(np.ptp(points[:, :2], axis=0) / _PIXEL_MM + 5).astype(int), len(steps) + 3)
-    check_shape(path, shape)
-    mask = np.zeros(shape, bool)
-    for one in local:
-        indices = (one - low) / spacing
-        mask[..., round(indices[:, 2].mean())] |= fill(indices[:, :2], shape[1::-1]).T
-    return Volume(mask, Grid(shape, from_matvec(axes * spacing, axes @ low)))

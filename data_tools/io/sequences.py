@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +47,35 @@ def read_sequence(path: Path, image_to_probe: np.ndarray | None = None) -> Frame
             if stated is not None and not np.allclose(stated, image_to_probe, atol=1e-3):
                 raise InputError(f"{path}: states another calibration than --image_to_probe.")
             each["Image", "Probe"] = image_to_probe
+    orientation = str(header.get("UltrasoundImageOrientation", "")).strip().upper()
+    to_mf, upright = np.eye(4), None
+    if orientation[:2] not in ("", "XX"):
+        to_mf = _to_mf(path, orientation, pixels.shape[:0:-1])
+        upright = np.diag([1, -1]) @ to_mf[:2, :2]
     # A world whose marker was seen at any time is the one meant, in every frame.
     for world in _WORLDS:
         poses = [_chained(each, world) for each in links]
         if any(pose is not None for pose in poses):
-            return _tracked(pixels, poses, fields, anatomical=world == _WORLDS[0])
+            poses = [None if pose is None else pose @ to_mf for pose in poses]
+            frames = _tracked(pixels, poses, fields, anatomical=world == _WORLDS[0])
+            return replace(frames, upright=upright)
     tracked = any(_TRANSFORM.fullmatch(name) for each in fields.values() for name in each)
     if tracked and image_to_probe is not None:
         raise InputError(f"{path}: has no frame with valid transforms from Probe to Tracker.")
-    return Frames(pixels, spacing, uncalibrated=tracked)
+    return Frames(pixels, spacing, uncalibrated=tracked, upright=upright)
+
+
+def _to_mf(path: Path, orientation: str, size: tuple[int, ...]) -> np.ndarray:
+    """To the pixels that PLUS's transforms act on: x runs to the probe's mark, and y away."""
+    if not re.fullmatch("[MU][FN][AD]?|[FN][MU]", orientation):
+        raise InputError(
+            f"{path}: its UltrasoundImageOrientation is not one of PLUS's, such as MF."
+        )
+    matrix = np.diag([0.0, 0, 1, 1])
+    for stored, (letter, length) in enumerate(zip(orientation, size, strict=False)):
+        axis, is_reversed = int(letter in "FN"), letter in "UN"
+        matrix[axis, [stored, 3]] = (-1, length - 1) if is_reversed else (1, 0)
+    return matrix
 
 
 def _tracked(

@@ -15,6 +15,10 @@ _SCALE_BARS = (13, 14)
 _MOST_OVERHANG_PIXELS = 4
 
 
+def has_burnt_in_text(header: Dataset) -> bool:
+    return str(header.get("BurnedInAnnotation") or "").strip().upper() not in ("", "NO", "N")
+
+
 def blanked(path: Path, frames: Frames, header: Dataset, spacing_mm: np.ndarray | None) -> Frames:
     """With all but the tissue blanked, and with the tissue's spacing if it can be trusted."""
     listed = header.get("SequenceOfUltrasoundRegions", [])
@@ -24,7 +28,7 @@ def blanked(path: Path, frames: Frames, header: Dataset, spacing_mm: np.ndarray 
         if one.RegionSpatialFormat == _FORMAT_2D and one.get("RegionDataType") not in _SCALE_BARS
     ]
     if not regions:
-        if listed or (header.get("Modality") == "US" and header.get("BurnedInAnnotation") == "YES"):
+        if listed or has_burnt_in_text(header):
             raise InputError(
                 f"{path}: does not say where its tissue is, so the text round it cannot be "
                 "blanked. Export it without annotations."

@@ -6,9 +6,9 @@ from typing import Any
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
-from data_tools.io.files import atomic_folder
+from data_tools.io.outputs import atomic_folder
+from data_tools.io.provenance import is_synthetic
 from data_tools.io.records import Shard, write_manifest
-from data_tools.io.synthetic import is_synthetic
 from data_tools.motion.patients import CENTRE_FILE, given_centre, patient_folders
 from data_tools.motion.sources import PatientSimulations, SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords, write_patient

@@ -12,8 +12,10 @@ from scipy import sparse
 
 from data_tools.errors import InputError, Problems, check_shape, reading
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
-from data_tools.io.files import has_suffix, users_files, visible
+from data_tools.io.files import has_suffix, report_left_out, visible
 from data_tools.io.image_files import NIFTI_SUFFIXES, VOLUME_SUFFIXES, open_nifti
+from data_tools.io.outputs import users_files
+from data_tools.io.provenance import Provenance
 from data_tools.motion import niftysim, plausibility
 from data_tools.motion.mesh import Mesh, interpolation
 from data_tools.settings import Settings, labels_setting, setting
@@ -25,7 +27,6 @@ _MM_PER_UNIT = {"m": 1000.0, "mm": 1.0}
 _SIGNS = {"ras": np.ones(3), "lps": LPS_SIGNS}
 _COMPANIONS = ("mr", "gland", "rectum", "bone", "centre", "parameters", "readme", "synthetic")
 _HISTORY = "U.txt"
-_NAMED = 5
 # Two forms of one run differ by interpolation alone: by this share of their RMS, at most.
 _SAME_RUN = 0.1
 
@@ -89,9 +90,7 @@ class PatientSimulations:
             "%s: counted %s simulations (%s).", self.folder.name, f"{total:,}", forms or "none"
         )
         for why, paths in left_out.items():
-            names = ", ".join(str(path.relative_to(self.folder)) for path in paths[:_NAMED])
-            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-            log.warning("  Left out %s%s: %s.", names, more, why)
+            report_left_out(self.folder, paths, why)
 
     def _new_field(
         self, path: Path, counted: dict[str, dict[Path, np.ndarray]]
@@ -235,7 +234,7 @@ def _precedence(path: Path) -> int:
 
 def _why_no_field(path: Path) -> str | None:
     image = open_nifti(path)
-    if image.header["descrip"].item() == DERIVED.encode():
+    if image.header["descrip"].item() == DERIVED.encode() or Provenance.of(path).sampled:
         return "written by a command of this package"
     if len(image.shape) < 4 or image.shape[-1] != 3:
         return "an image, not a field"

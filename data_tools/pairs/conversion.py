@@ -9,8 +9,9 @@ from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
-from data_tools.io.files import atomic_folder, check_apart, safe_name
-from data_tools.io.segments import label_values
+from data_tools.io.files import safe_name
+from data_tools.io.outputs import atomic_folder, check_apart
+from data_tools.io.segments import lesions_of
 from data_tools.io.tables import read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.pairs.layouts import LayoutSettings, StoredScan, find_pairs
@@ -99,7 +100,9 @@ def _read_scan(stored: StoredScan, axes: str, spacing_mm: tuple[float, ...]) -> 
     channels = stored.labels.read(axes, spacing_mm)
     if others or not image.grid.matches(channels[0].grid):
         raise InputError(f"{stored.labels}: needs the shape and spacing of one image channel.")
-    gland, *landmarks = (Volume(label_values(one.array) > 0, one.grid) for one in channels)
+    gland, *landmarks = (
+        Volume(lesions_of(one.array, stored.labels) > 0, one.grid) for one in channels
+    )
     if not gland.array.any() or any(one.array.sum() > gland.array.sum() for one in landmarks):
         raise InputError(f"{stored.labels}: its first channel must be the gland, and the largest.")
     centroids = {

@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from data_tools.geometry import Grid, Volume
-from data_tools.io.synthetic import mark_synthetic
+from data_tools.io.provenance import mark_synthetic
 from data_tools.phantoms.noise import texture
 from data_tools.volumes import write_volume
 

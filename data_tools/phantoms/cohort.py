@@ -9,8 +9,9 @@ from filelock import FileLock
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from data_tools.io.files import atomic_folder, user_cache
-from data_tools.io.synthetic import mark_synthetic
+from data_tools.io.files import user_cache
+from data_tools.io.outputs import atomic_folder
+from data_tools.io.provenance import mark_synthetic
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords

@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 from data_tools.geometry import Grid, Volume, origins
-from data_tools.io.files import atomic_folder
+from data_tools.io.outputs import atomic_folder
 from data_tools.markups import Markups, write_markups
 from data_tools.motion.mesh import interpolation
 from data_tools.phantoms.anatomy import UNSEEN_STREAM, Anatomy

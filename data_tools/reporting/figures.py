@@ -109,10 +109,10 @@ def field_figure(image: Volume, field: Volume, title: str) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, *paths: Path) -> None:
+def save_figure(figure: Figure, *paths: Path, note: str = "") -> None:
     for path in paths:
         with atomic_file(path) as partial:
-            figure.savefig(partial, dpi=100)
+            figure.savefig(partial, dpi=100, metadata={"Title": note} if note else None)
 
 
 def figure_pixels(figure: Figure) -> np.ndarray:

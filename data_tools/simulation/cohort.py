@@ -14,8 +14,9 @@ from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
+from data_tools.glands import mended_mask
 from data_tools.io.files import atomic_file, read_json, visible, write_json
-from data_tools.io.synthetic import is_synthetic, mark_synthetic
+from data_tools.io.provenance import is_synthetic, mark_synthetic
 from data_tools.motion.patients import CENTRE_FILE, patient_folders
 from data_tools.reporting.tables import write_csv
 from data_tools.simulation.loads import simulate
@@ -73,7 +74,8 @@ def simulate_cohort(
 def _mesh_patient(folder: Path, nodes: int, labels: Sequence[str]) -> tuple[Pelvis, str]:
     mr = read_volume(require_volume(folder, "mr"))
     path = require_volume(folder, "gland")
-    gland = read_mask_in(path, mr, labels)
+    mask = read_mask_in(path, mr, labels)
+    gland = mended_mask(mask, path)
     others = {organ: find_volume(folder, organ) for organ in ("rectum", "bone")}
     masks = [
         read_mask_in(one, mr, (), organ, 0.05) if one else None for organ, one in others.items()
@@ -108,12 +110,20 @@ def _continued_ledger(output: Path, settings: SimulationSettings, digests: dict[
 def _copy_anatomy(source: Path, folder: Path, labels: Sequence[str]) -> None:
     if not (folder / "gland.nii.gz").exists():
         write_volume(folder / "mr.nii.gz", read_volume(require_volume(source, "mr")))
-        gland = read_mask(require_volume(source, "gland"), labels)
+        gland = mended_mask(read_mask(require_volume(source, "gland"), labels))
         write_volume(folder / "gland.nii.gz", Volume(gland.array.astype(np.uint8), gland.grid))
     if (source / CENTRE_FILE).exists():
-        shutil.copyfile(source / CENTRE_FILE, folder / CENTRE_FILE)
+        _copy_once(source / CENTRE_FILE, folder / CENTRE_FILE)
     if is_synthetic(source):
         mark_synthetic(folder)
+
+
+def _copy_once(source: Path, copy: Path) -> None:
+    if not copy.exists():
+        with atomic_file(copy) as partial:
+            shutil.copyfile(source, partial)
+    elif copy.read_bytes() != source.read_bytes():
+        raise InputError(f"{copy}: differs from {source}, of which it was a copy. Remove it.")
 
 
 def _simulate_one(pelvis: Pelvis, settings: SimulationSettings, folder: Path, index: int) -> None:
@@ -129,7 +139,10 @@ def _simulate_one(pelvis: Pelvis, settings: SimulationSettings, folder: Path, in
 def _summarise(folder: Path) -> int:
     names = [path.name.removesuffix("_U.txt") for path in visible(folder, "sim*_U.txt")]
     rows = [{"simulation": name, **read_parameters(folder / f"{name}.xml")} for name in names]
-    write_csv(folder / "parameters.csv", rows)
-    with atomic_file(folder / "model.xml") as partial:
-        shutil.copyfile(folder / "sim000.xml", partial)
+    table = folder / "parameters.csv"
+    with atomic_file(table) as partial:
+        write_csv(partial, rows)
+        if table.exists() and not partial.read_bytes().startswith(table.read_bytes()):
+            raise InputError(f"{table}: was changed after it was written. Move it, and run again.")
+    _copy_once(folder / "sim000.xml", folder / "model.xml")
     return sum(row["redraws"] for row in rows)

@@ -63,12 +63,14 @@ def write_model(path: Path, problem: Problem, parameters: dict[str, Any]) -> Non
 
 def write_displacements(path: Path, displacements_mm: np.ndarray) -> None:
     with atomic_file(path) as partial:
-        partial.write_text("".join(f"{value:.6g} \n" for value in displacements_mm.ravel() / 1000))
+        partial.write_text(
+            "".join(f"{value:.6g} \n" for value in displacements_mm.ravel() / 1000), "ascii"
+        )
 
 
 def read_parameters(path: Path) -> dict[str, Any]:
     with reading(path, "a model from simulate_motion"):
-        return json.loads(re.findall("<!--(.*?)-->", path.read_text())[0])
+        return json.loads(re.findall("<!--(.*?)-->", path.read_text("utf-8"))[0])
 
 
 def read_problem(path: Path) -> Problem:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -36,15 +37,22 @@ def frozen_copy(
     digest = hashlib.sha256()
     for source in [run.folder / RUN_FILE, *weights, *code]:
         digest.update(source.read_bytes())
-    path = user_cache() / "onnx" / f"{digest.hexdigest()}.onnx"
-    with contextlib.suppress(Exception):  # A copy that is missing or damaged is made again.
-        return onnx_runner(path.read_bytes())
+    folder, key = user_cache() / "onnx", digest.hexdigest()[:32]
+
+    def place_of(model: bytes) -> Path:
+        return folder / f"{key}-{zlib.crc32(model):08x}.onnx"
+
+    with contextlib.suppress(OSError):  # A copy that is missing or damaged is made again.
+        for path in folder.glob(f"{key}-*.onnx"):
+            if path == place_of(model := path.read_bytes()):
+                return onnx_runner(model)
+            path.unlink()
     model = convert()
     with contextlib.suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with atomic_file(path) as partial:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with atomic_file(place_of(model)) as partial:
             partial.write_bytes(model)
-        _forget_oldest(path.parent)
+        _forget_oldest(folder)
     return onnx_runner(model)
 
 

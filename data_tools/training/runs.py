@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from data_tools.errors import InputError, reading
 from data_tools.identity import Seen
 from data_tools.io.files import read_versioned, visible, write_json
+from data_tools.io.provenance import NOTICE
 from data_tools.io.records import Records
-from data_tools.io.synthetic import NOTICE
 from data_tools.settings import Settings
 from data_tools.training import checkpoints, migrations
 from data_tools.training.checkpoints import CHECKPOINT, MODEL
@@ -32,6 +32,8 @@ class Inherited(Seen):
     """The run that another began from, and whom it and its own forebears had seen."""
 
     folder: str
+    # Those of them who only chose among weights, and so may do that again.
+    validated: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +66,7 @@ class Run:
             data=str(records.folder.resolve()),
             data_fingerprint=records.fingerprint,
             synthetic=records.synthetic,
-            inherited=Inherited(folder=str(source.folder.resolve()), **asdict(source.seen))
-            if source
-            else None,
+            inherited=source.bequest() if source else None,
             **values,
         )
         if source and source.folder.resolve() == folder.resolve():
@@ -98,6 +98,10 @@ class Run:
     def seen(self) -> Seen:
         """Whoever shaped the weights, in this run or in one that it began from."""
         raise NotImplementedError
+
+    def bequest(self) -> Inherited:
+        """What a run that starts from this one has to know of it."""
+        return Inherited(folder=str(self.folder.resolve()), **asdict(self.seen))
 
     def announce(self) -> None:
         if self.synthetic:

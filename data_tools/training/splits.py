@@ -1,6 +1,6 @@
 """Seeded splits, always by patient."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -29,18 +29,26 @@ def fold_split(
 
 
 def three_way_split(
-    patients: Sequence[str], validation_share: float, test_share: float, seed: int
+    patients: Sequence[str],
+    validation_share: float,
+    test_share: float,
+    seed: int,
+    seen: Collection[str] = (),
+    learnt: Collection[str] = (),
 ) -> dict[str, list[str]]:
+    """Nobody `seen` by an earlier run is tested on, and nobody `learnt` from validated on."""
     names = _shuffled(sorted(patients), seed)
     tested = max(1, round(test_share * len(names))) if test_share else 0
-    aside = tested + max(1, round(validation_share * len(names)))
-    if aside >= len(names):
+    validated = max(1, round(validation_share * len(names)))
+    if tested + validated >= len(names):
         raise InputError(
             f"{len(names)} patients are too few to split into training, validation and test. "
             "Adapt a trained detector to them with --init_from."
         )
-    parts = {"train": names[aside:], "validation": names[tested:aside], "test": names[:tested]}
-    return {part: sorted(members) for part, members in parts.items()}
+    test = [name for name in names if name not in seen][:tested]
+    validation = [name for name in names if name not in learnt and name not in test][:validated]
+    train = set(names) - {*test, *validation}
+    return {"train": sorted(train), "validation": sorted(validation), "test": sorted(test)}
 
 
 def _shuffled(names: list[str], seed: int) -> list[str]:

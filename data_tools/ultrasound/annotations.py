@@ -1,11 +1,13 @@
 """The six landmarks that a row of the table gives: as points, Slicer markups or a mask."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from data_tools.errors import InputError
+from data_tools.geometry import without_holes
 from data_tools.io.segmentations import read_segments
 from data_tools.io.tables import Row
 from data_tools.markups import read_markups
@@ -16,8 +18,13 @@ from data_tools.ultrasound.contours import (
     POINT_COLUMNS,
     SMALLEST_SLICE_MM2,
     landmarks_of_mask,
+    slice_of_gland,
 )
 from data_tools.ultrasound.masks import grid_for, read_sweep_mask
+
+log = logging.getLogger(__name__)
+
+_MOST_FILLED = 1.3
 
 
 def read_annotations(row: Row, sweep: Sweep, labels: Sequence[str] = ()) -> dict[int, np.ndarray]:
@@ -35,6 +42,12 @@ def read_annotations(row: Row, sweep: Sweep, labels: Sequence[str] = ()) -> dict
             path, read_sweep_mask(path, sweep, labels, row.path("image")), sweep, frame
         )
     raise InputError("gives no landmarks. Fill in x1 to y6, markups or mask.")
+
+
+def ways_given(row: Row) -> list[str]:
+    """The ways in which the row gives its landmarks. The first is used."""
+    columns = {"x1 to y6": POINT_COLUMNS, "markups": ["markups"], "mask": ["mask"]}
+    return [way for way, names in columns.items() if any(map(row.text, names))]
 
 
 def named_frame(row: Row, sweep: Sweep) -> int | None:
@@ -75,13 +88,32 @@ def _from_markups(row: Row, sweep: Sweep, frame: int | None) -> dict[int, np.nda
 def _from_mask(
     path: Path, masks: np.ndarray, sweep: Sweep, frame: int | None
 ) -> dict[int, np.ndarray]:
-    if frame is None and len(masks) > 1:
-        areas = masks.sum(axis=(1, 2)) * sweep.spacing.prod()
-        chosen = {int(i): masks[i] for i in np.flatnonzero(areas >= SMALLEST_SLICE_MM2)}
+    whole = frame is None and len(masks) > 1
+    if whole:
+        painted = {int(index): masks[index] for index in np.flatnonzero(masks.any(axis=(1, 2)))}
     else:
-        chosen = {_one(frame): masks[_one(frame) if len(masks) > 1 else 0]}
-    if not chosen or not all(mask.any() for mask in chosen.values()):
+        painted = {_one(frame): masks[_one(frame) if len(masks) > 1 else 0]}
+    least = SMALLEST_SLICE_MM2 / sweep.spacing.prod() if whole else 1
+    large = {index: mask for index, mask in painted.items() if mask.sum() >= least}
+    if not large:
         raise InputError(f"{path}: the mask is empty, or misses the image.")
+    chosen = {index: slice_of_gland(mask) for index, mask in large.items()}
+    specks = sum(bool((large[index] & ~mask).any()) for index, mask in chosen.items())
+    # Between two lobes, no ray meets an outline that anyone drew.
+    chosen = {
+        index: mask
+        for index, mask in chosen.items()
+        if mask.sum() < _MOST_FILLED * without_holes(large[index]).sum()
+    }
+    if not chosen:
+        raise InputError(f"{path}: the mask has separate parts, which one outline cannot follow.")
+    for count, what in (
+        (len(painted) - len(large), f"frames with under {SMALLEST_SLICE_MM2:g} mm2 of gland"),
+        (len(large) - len(chosen), "frames in which the gland has separate parts"),
+        (specks, "frames' specks"),
+    ):
+        if count:
+            log.info("%s: left out %d %s.", path, count, what)
     if any(mask[0, 0] and mask[0, -1] and mask[-1, 0] for mask in chosen.values()):
         raise InputError(f"{path}: the mask fills the corners. The background must be 0.")
     directions = OUTLINE_RAYS @ sweep.to_screen / sweep.spacing

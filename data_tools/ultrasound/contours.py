@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from data_tools.geometry import largest_part
+from data_tools.geometry import without_holes
 
 LANDMARKS = 6
 FOUND, MENDED, INCOMPLETE = "ok", "mended", "incomplete"
@@ -18,6 +18,7 @@ _OUTLINE_ANGLES = np.radians(90 + 7.5 * np.arange(8 * LANDMARKS))
 OUTLINE_RAYS = np.column_stack([np.cos(_OUTLINE_ANGLES), np.sin(_OUTLINE_ANGLES)])
 # At the tips of a gland, a slice's outline is mostly the mask's own pixel edges.
 SMALLEST_SLICE_MM2 = 50.0
+_SPECK_SHARE = 0.05  # Of the largest part of a slice.
 POINT_COLUMNS = [f"{axis}{number}" for number in range(1, LANDMARKS + 1) for axis in "xy"]
 SPACE_COLUMNS = [f"{axis}{number}_mm" for number in range(1, LANDMARKS + 1) for axis in "ras"]
 
@@ -56,9 +57,23 @@ def heading(points: np.ndarray) -> complex:
     return complex(np.exp(1j * np.angle(np.exp(1j * (_angles(points) - RAY_ANGLES)).sum())))
 
 
+def slice_of_gland(mask: np.ndarray) -> np.ndarray:
+    """A frame's mask in one piece: without specks, and filled in between any other parts."""
+    parts, count = scipy.ndimage.label(mask, np.ones((3, 3)))
+    if count > 1:
+        sizes = np.bincount(parts.ravel())[1:]
+        kept = sizes >= _SPECK_SHARE * sizes.max()
+        mask = np.append(False, kept)[parts]
+        if kept.sum() > 1:
+            from skimage.morphology import convex_hull_image
+
+            return convex_hull_image(mask, offset_coordinates=False) | mask
+    return without_holes(mask > 0)
+
+
 def landmarks_of_mask(mask: np.ndarray, directions: np.ndarray = RAYS) -> np.ndarray:
-    """Where rays from the centroid of the mask's largest part last leave it."""
-    gland = largest_part(mask)
+    """Where rays from the centroid of the mask last leave it."""
+    gland = slice_of_gland(mask)
     inside = np.argwhere(gland)
     centroid = inside.mean(axis=0)[::-1]
     lengths = np.arange(0, np.linalg.norm(inside[:, ::-1] - centroid, axis=1).max() + 1, 0.05)

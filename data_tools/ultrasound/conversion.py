@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,13 +14,14 @@ from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
 from data_tools.identity import patient_key
-from data_tools.io.files import atomic_folder, safe_name
+from data_tools.io.files import safe_name
+from data_tools.io.outputs import atomic_folder
+from data_tools.io.provenance import is_synthetic
 from data_tools.io.records import Shard, write_manifest
-from data_tools.io.synthetic import is_synthetic
 from data_tools.io.tables import Row, read_table
 from data_tools.reporting.overlays import save_preview
 from data_tools.sweeps import Sweep, open_sweep, row_geometry
-from data_tools.ultrasound.annotations import read_annotations
+from data_tools.ultrasound.annotations import read_annotations, ways_given
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import LANDMARKS, heading, is_clockwise, landmarks_of
 from data_tools.ultrasound.records import UltrasoundRecords
@@ -41,6 +43,15 @@ def convert_ultrasound(
     table, output = Path(table), Path(output)
     rows, problems = read_table(table, ["patient", "image"]), Problems()
     _check_patients(rows)
+    for (used, *others), count in Counter(tuple(ways_given(row) or [""]) for row in rows).items():
+        if others:
+            log.warning(
+                "%s: %d rows have %s, so their %s is not used.",
+                table,
+                count,
+                used,
+                " or ".join(others),
+            )
     sweep_at = functools.lru_cache(1)(open_sweep)
 
     def sweep_of(row: Row) -> Sweep:

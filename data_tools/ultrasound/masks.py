@@ -1,5 +1,6 @@
 """The gland in each frame of a sweep, from a mask or outlines of any format."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,11 +13,15 @@ from data_tools.io.drawings import DRAWING_SUFFIXES, read_drawing
 from data_tools.io.files import has_suffix
 from data_tools.io.frame_files import read_frames
 from data_tools.io.frames import regular_affine
-from data_tools.io.segmentations import joined, read_segments
-from data_tools.io.segments import choose, select
+from data_tools.io.outlines import Structure, drawn_on
+from data_tools.io.segmentations import read_organ
+from data_tools.io.segments import select
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import Sweep
-from data_tools.ultrasound.contours import fill
+
+log = logging.getLogger(__name__)
+
+_MOST_OUTSIDE = 0.25
 
 
 def read_sweep_mask(
@@ -26,14 +31,11 @@ def read_sweep_mask(
 
     `image` is the sweep's file, by which an export of many images knows it.
     """
-    if (segments := read_segments(path)) is not None:
-        chosen = choose(path, [one.names for one in segments], labels)
-        gland = joined(path, [segments[index] for index in chosen])
-        if gland.outlines:
-            return _drawn(path, gland.outlines, sweep)
-        return _on_frames(path, gland.mask(), sweep)
+    if (segment := read_organ(path, labels)) is not None:
+        mask, structures = segment
+        return _drawn(path, structures, sweep) if structures else _on_frames(path, mask(), sweep)
     if has_suffix(path, DRAWING_SUFFIXES):
-        return read_drawing(path, image, sweep.frames.shape, labels)
+        return read_drawing(path, image, sweep.frames.shape, labels, sweep.files)
     stored = read_frames(path, SweepGeometry(), as_labels=True)
     masks = select(path, stored.pixels, labels, indexed=stored.indexed)
     affine = regular_affine(stored.poses) if stored.poses is not None else None
@@ -55,6 +57,8 @@ def _on_frames(path: Path, mask: Volume, sweep: Sweep) -> np.ndarray:
         return _pixel_for_pixel(path, mask.array.T, sweep)
     if sweep.grid and sweep.grid.matches(mask.grid):
         return mask.array.T
+    if sweep.grid:
+        _check_lies_on(path, mask, sweep.grid)
     pixels = np.moveaxis(np.indices(sweep.frames.shape[1:])[::-1], 0, -1).astype(float)
     masks = np.zeros(sweep.frames.shape, bool)
     for frame in range(len(masks)):
@@ -69,15 +73,31 @@ def _pixel_for_pixel(path: Path, masks: np.ndarray, sweep: Sweep) -> np.ndarray:
     return masks
 
 
-def _drawn(path: Path, outlines: list[np.ndarray], sweep: Sweep) -> np.ndarray:
-    masks, grid = np.zeros(sweep.frames.shape, bool), grid_for(path, sweep)
-    for outline in outlines:
-        indices = grid.to_index(outline)
-        frame = round(indices[:, 2].mean())
-        if np.abs(indices[:, 2] - frame).max() > 0.51 or not 0 <= frame < len(masks):
+def _check_lies_on(path: Path, mask: Volume, grid: Grid) -> None:
+    """A mask of its image's shape was drawn on it, so it takes up the same box."""
+    shift = np.abs(mask.grid.bounds() - grid.bounds()).max()
+    moved = mask.grid.shape == grid.shape and shift > grid.spacing.max() / 2
+    # It may go on beyond the first and last frame, as that of a whole gland does round one slice.
+    indices = grid.to_index(mask.points_inside())
+    within = (indices >= -0.5) & (indices <= np.array(grid.shape) - 0.5)
+    outside = (within[:, 2] & ~within.all(axis=1)).sum() / max(within[:, 2].sum(), 1)
+    if moved or outside > _MOST_OUTSIDE:
+        raise InputError(
+            f"{path}: does not lie on its image. It has {mask.grid}, and the image {grid}. "
+            "If it was drawn on that image, copy the image's header onto it."
+        )
+    if outside > 0.01:
+        log.warning("%s: left out the %.0f%% that lies beside its image.", path, 100 * outside)
+
+
+def _drawn(path: Path, structures: Sequence[Structure], sweep: Sweep) -> np.ndarray:
+    grid = grid_for(path, sweep)
+    for outline in (outline for structure in structures for outline in structure):
+        heights = grid.to_index(outline)[:, 2]
+        frame = round(heights.mean())
+        if np.abs(heights - frame).max() > 0.51 or not 0 <= frame < len(sweep.frames):
             raise InputError(f"{path}: each outline must lie in one axial frame of the image.")
-        masks[frame] |= fill(indices[:, :2], masks.shape[1:])
-    return masks
+    return drawn_on(grid, structures).T
 
 
 def grid_for(path: Path, sweep: Sweep) -> Grid:

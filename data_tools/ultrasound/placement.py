@@ -54,7 +54,10 @@ def poses_in_patient(
         if (affine := regular_affine(stored.poses)) is None:
             raise what_is_missing(path, stored)
         _check_step(path, float(np.linalg.norm(affine[:, 2])), abs(geometry.frame_step_mm))
-    signs = [1 if geometry.patient_right_on == "right" else -1, -1]
+    upright = np.eye(2) if stored.upright is None else stored.upright
+    if not upright[1, 1]:
+        raise InputError(f"{path}: its rows run along the beam, so it is no stack of axial slices.")
+    signs = [1 if geometry.patient_right_on == "right" else -1, -upright[1, 1]]
     poses = np.tile(np.diag([*signs * spacing, geometry.frame_step_mm, 1]), (len(numbers), 1, 1))
     poses[:, 2, 3] = numbers * geometry.frame_step_mm
     return poses

@@ -9,9 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from data_tools.errors import InputError, Problems
-from data_tools.io.files import atomic_folder, check_apart, no_folder, output_file, safe_name
-from data_tools.io.synthetic import mark_synthetic
-from data_tools.io.tables import column_key, read_table
+from data_tools.io.files import safe_name
+from data_tools.io.outputs import atomic_folder, check_apart, no_folder, output_file
+from data_tools.io.provenance import mark_synthetic
 from data_tools.reporting.tables import write_csv
 from data_tools.sweeps import Sweep
 from data_tools.ultrasound.contours import (
@@ -23,7 +23,7 @@ from data_tools.ultrasound.contours import (
 )
 from landmark_net.detections import Detection
 from landmark_net.files.extras import Extras
-from landmark_net.files.inputs import Input, Part, list_inputs
+from landmark_net.files.inputs import Input, Part, list_inputs, sweeps_among
 from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import DetectSettings
 
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _KIND = "detections"
 _CONFIDENCES = [f"confidence{number}" for number in range(1, LANDMARKS + 1)]
-_ALWAYS = ["image", "frame", *POINT_COLUMNS, *_CONFIDENCES, "status", "synthetic"]
 
 
 def detect_all(
@@ -50,7 +49,7 @@ def detect_all(
     problems = Problems()
     by_input: dict[int, list[dict[str, Any]]] = {}
     with (
-        output_file(output, _holds_detections),
+        output_file(output, _KIND) as table,
         atomic_folder(extras, _KIND) if wanted else no_folder(extras, _KIND) as folder,
     ):
         for parts in _sweeps(inputs, settings, problems):
@@ -71,7 +70,7 @@ def detect_all(
         if folder and detector.run.synthetic:
             mark_synthetic(folder)
         rows = [row for index in sorted(by_input) for row in by_input[index]]
-        write_csv(output, rows)
+        write_csv(table, rows)
     if incomplete := sum(row["status"] == INCOMPLETE for row in rows):
         log.warning(
             "%d frames are `incomplete`: a landmark has no peak, or reaches the edge of the frame "
@@ -101,7 +100,10 @@ def _sweeps(
         elif part:
             yield {index: part}
     for parts in spread.values():
-        yield dict(sorted(parts.items(), key=lambda item: item[1].first))
+        yield from sweeps_among(
+            parts,
+            bool(settings.placing_flags) or all(inputs[index].names_its_sweep for index in parts),
+        )
 
 
 def _detect(
@@ -110,12 +112,6 @@ def _detect(
     frames = [(part.sweep, frame) for part in parts for frame in part.frames]
     each = iter(detector.detect_frames(frames, frame_by_frame))
     return [{frame: next(each) for frame in part.frames} for part in parts]
-
-
-def _holds_detections(path: Path) -> bool:
-    """With a column added, such as `patient`, the table has become the user's own."""
-    columns = read_table(path, _ALWAYS)[0].cells
-    return set(columns) <= set(map(column_key, [*_ALWAYS, *SPACE_COLUMNS, "sweep"]))
 
 
 def _cells(sweep: Sweep, frame: int, detection: Detection) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from data_tools.errors import InputError
 from data_tools.geometry import Volume
-from data_tools.io.synthetic import NOTICE
+from data_tools.io.provenance import NOTICE, Provenance
 from data_tools.markups import Markups, write_markups
 from data_tools.reporting.overlays import save_preview
 from data_tools.sweeps import Sweep
@@ -46,12 +47,21 @@ class Extras:
         if self.settings.markups:
             self._write_markups(Path(f"{stem}.mrk.json"))
         if self.settings.masks and self.sweep.grid:
-            write_volume(Path(f"{stem}_mask.nii.gz"), Volume(self._masks.T, self.sweep.grid))
+            write_volume(
+                Path(f"{stem}_mask.nii.gz"), Volume(self._masks.T, self.sweep.grid), self._stamp
+            )
         for frame in self.detections:
             if self.settings.masks and not self.sweep.grid:
-                Image.fromarray(255 * self._masks[frame]).save(f"{stem}_mask{frame:04d}.png")
+                notes = PngInfo()
+                notes.add_text("Comment", self._stamp)
+                mask = Image.fromarray(255 * self._masks[frame])
+                mask.save(f"{stem}_mask{frame:04d}.png", pnginfo=notes)
             if self.settings.overlays:
                 self._write_overlay(Path(f"{stem}_{frame:04d}.png"), frame)
+
+    @property
+    def _stamp(self) -> str:
+        return str(Provenance(detected=True, synthetic=self.detector.run.synthetic))
 
     @functools.cached_property
     def _usable(self) -> dict[int, np.ndarray]:
@@ -91,7 +101,7 @@ class Extras:
             raise InputError("--markups needs a position in space. See --help for the flags.")
         labels = [f"frame{frame}-{n}" for frame in self._usable for n in range(1, LANDMARKS + 1)]
         points = [self.sweep.to_mm(points, frame) for frame, points in self._usable.items()]
-        notes = [NOTICE if self.detector.run.synthetic else ""] * len(labels)
+        notes = [f"{self._stamp} {NOTICE * self.detector.run.synthetic}".strip()] * len(labels)
         write_markups(path, Markups(labels, np.reshape(points, (-1, 3))), notes)
 
     def _write_overlay(self, path: Path, frame: int) -> None:

@@ -16,6 +16,8 @@ from landmark_net.settings import ServeSettings
 POINTS_DEVICE, STATUS_DEVICE = "Landmarks", "LandmarkStatus"
 MOST_BYTES = 2**26
 _LARGEST_FRAME_MM = 400.0
+_STAMP = slice(34, 42)  # Of a header.
+_SHOWN, _HIDDEN = (255, 255, 0, 255), (255, 255, 0, 0)
 
 Received = tuple[dict, bytes]  # A header's fields, and its body.
 
@@ -30,16 +32,16 @@ def next_image(stream: BinaryIO) -> Received | None:
             raise InputError(f"it sent a message of over {MOST_BYTES // 2**20} MB")
         body = stream.read(fields["body_size"])
         if fields["message_type"] == "IMAGE" and len(body) == fields["body_size"]:
-            return fields, body
+            return fields | {"stamp": header[_STAMP]}, body
     return None
 
 
-def answer(detector: FrameDetector, received: Received, settings: ServeSettings) -> bytes:
-    """Both messages carry the frame's own timestamp."""
-    stamp = min(received[0]["timestamp"], 2**32 - 1)  # It must not round up past its field.
-    # With no points, a viewer drops those of the last frame.
-    points = pyigtl.MessageBase(stamp, POINTS_DEVICE)
-    points._message_type = "POINT"
+def answer(
+    detector: FrameDetector, received: Received, settings: ServeSettings, stream: int = 1
+) -> bytes:
+    """A viewer keeps one message under each name, so each further `stream` has its own."""
+    # A viewer ignores an empty message and keeps the last points, but hides transparent ones.
+    world, colour = np.zeros((LANDMARKS, 3)), _HIDDEN
     try:
         sweep, to_world = _frame(received, settings)
     except InputError as error:
@@ -48,9 +50,22 @@ def answer(detector: FrameDetector, received: Received, settings: ServeSettings)
         detection = detector.detect(sweep)
         if (status := detection.status) in USABLE:
             world = apply_affine(to_world, np.pad(detection.points, [(0, 0), (0, 1)]))
-            names = [str(number) for number in range(1, LANDMARKS + 1)]
-            points = pyigtl.PointMessage(world, names, timestamp=stamp, device_name=POINTS_DEVICE)
-    return points.pack() + pyigtl.StringMessage(status, stamp, STATUS_DEVICE).pack()
+            colour = _SHOWN
+    names, number = [str(n) for n in range(1, LANDMARKS + 1)], str(stream) if stream > 1 else ""
+    points = pyigtl.PointMessage(
+        world,
+        names,
+        colour,
+        groups="detected synthetic" if detector.synthetic else "detected",
+        owners=received[0]["device_name"],
+        device_name=POINTS_DEVICE + number,
+    )
+    reply = b""
+    for message in (points, pyigtl.StringMessage(status, device_name=STATUS_DEVICE + number)):
+        packed = bytearray(message.pack())
+        packed[_STAMP] = received[0]["stamp"]  # A float has too few bits for it.
+        reply += packed
+    return reply
 
 
 def _frame(received: Received, settings: ServeSettings) -> tuple[Sweep, np.ndarray]:

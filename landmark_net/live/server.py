@@ -1,4 +1,4 @@
-"""Keeps the newest frame of each peer, and answers it. A frame that is overtaken is dropped.
+"""Keeps the newest frame of each stream, and answers it. A frame that is overtaken is dropped.
 
 pyigtl packs the messages. Its own server polls every 10 ms, and never notices that a peer has left.
 """
@@ -8,6 +8,7 @@ import logging
 import select
 import socket
 import threading
+from dataclasses import dataclass, replace
 
 from data_tools.errors import InputError
 from landmark_net.inference import FrameDetector
@@ -16,8 +17,17 @@ from landmark_net.settings import ServeSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_PEERS = 16
+_MOST_PEERS, _MOST_STREAMS = 16, 16
 _RETRY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """One image device of one peer, such as one plane of a biplane probe."""
+
+    peer: socket.socket
+    number: int
+    settings: ServeSettings
 
 
 class LandmarkServer:
@@ -34,7 +44,7 @@ class LandmarkServer:
         self.address: tuple[str, int] = self._listener.getsockname()
         self._changed, self._stopped = threading.Condition(), threading.Event()
         self._has_sent: dict[socket.socket, bool] = {}  # Each peer, and whether it sends frames.
-        self._newest: dict[socket.socket, Received] = {}
+        self._newest: dict[_Stream, Received] = {}
 
     def serve(self) -> None:
         """Until `stop`, or Ctrl-C."""
@@ -42,8 +52,9 @@ class LandmarkServer:
             threading.Thread(target=target, daemon=True).start()
         try:
             while work := self._next_frame():
-                sender, received = work
-                self._send(answer(self.detector, received, self.settings), sender)
+                stream, received = work
+                reply = answer(self.detector, received, stream.settings, stream.number)
+                self._send(reply, stream.peer)
         finally:
             self.stop()
 
@@ -55,7 +66,7 @@ class LandmarkServer:
             self._listener.close()
             self._changed.notify()
 
-    def _next_frame(self) -> tuple[socket.socket, Received] | None:
+    def _next_frame(self) -> tuple[_Stream, Received] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._newest or self._stopped.is_set())
             if self._stopped.is_set():
@@ -78,7 +89,7 @@ class LandmarkServer:
         while not self._stopped.is_set():
             with contextlib.suppress(OSError):
                 peer, _ = self._listener.accept()
-                threading.Thread(target=self._read, args=[peer], daemon=True).start()
+                threading.Thread(target=self._read, args=[peer, "stored"], daemon=True).start()
 
     def _follow_source(self) -> None:
         assert self._source
@@ -86,13 +97,15 @@ class LandmarkServer:
             log.info("Waiting for %s.", self.settings.source)
             while not self._stopped.is_set():
                 with contextlib.suppress(OSError):
-                    self._read(socket.create_connection(self._source))
+                    self._read(socket.create_connection(self._source), "flipped")
                     break
                 self._stopped.wait(_RETRY_SECONDS)
             self._stopped.wait(_RETRY_SECONDS)
 
-    def _read(self, peer: socket.socket) -> None:
-        with peer, peer.makefile("rb") as stream:
+    def _read(self, peer: socket.socket, usual_view: str) -> None:
+        settings = replace(self.settings, view=self.settings.view or usual_view)
+        streams: dict[str, _Stream] = {}
+        with peer, peer.makefile("rb") as incoming:
             try:
                 with self._changed:
                     if len(self._has_sent) >= _MOST_PEERS:
@@ -100,9 +113,13 @@ class LandmarkServer:
                     self._has_sent[peer] = False
                 peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 log.info("A peer connected.")
-                while received := next_image(stream):
+                while received := next_image(incoming):
+                    device = received[0]["device_name"]
+                    stream = streams.setdefault(device, _Stream(peer, len(streams) + 1, settings))
+                    if stream.number > _MOST_STREAMS:
+                        raise InputError(f"it sends images under over {_MOST_STREAMS} device names")
                     with self._changed:
-                        self._newest[peer], self._has_sent[peer] = received, True
+                        self._newest[stream], self._has_sent[peer] = received, True
                         self._changed.notify()
                 log.info("A peer left.")
             except (InputError, OSError, UnicodeError) as error:
@@ -110,7 +127,8 @@ class LandmarkServer:
             finally:
                 with self._changed:
                     self._has_sent.pop(peer, None)
-                    self._newest.pop(peer, None)
+                    for stream in streams.values():
+                        self._newest.pop(stream, None)
 
 
 def _hang_up(connection: socket.socket) -> None:

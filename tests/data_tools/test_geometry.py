@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from data_tools.geometry import Grid, Volume, jacobian_determinants, largest_part, origins, warp
+from data_tools.geometry import Grid, Volume, jacobian_determinants, origins, warp, without_holes
 from tests.helpers import blob, oblique_grid
 
 seeds = st.integers(0, 2**31)
@@ -50,8 +50,8 @@ def test_a_fine_image_is_warped_as_if_each_voxel_were_inverted():
 
 
 @given(seeds, st.sampled_from([(15, 12), (9, 8, 7)]))
-def test_the_largest_part_is_filled_as_scipy_fills_it(seed, shape):
+def test_holes_are_filled_as_scipy_fills_them(seed, shape):
     mask = np.random.default_rng(seed).random(shape) < 0.7
-    parts, count = ndimage.label(mask)
-    largest = max((parts == label for label in range(1, count + 1)), key=np.sum)
-    np.testing.assert_array_equal(largest_part(mask), ndimage.binary_fill_holes(largest))
+    np.testing.assert_array_equal(without_holes(mask), ndimage.binary_fill_holes(mask))
+    by_slice = [ndimage.binary_fill_holes(one) for one in np.moveaxis(np.atleast_3d(mask), 1, 0)]
+    np.testing.assert_array_equal(without_holes(np.atleast_3d(mask), 1), np.stack(by_slice, 1))

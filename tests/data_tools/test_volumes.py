@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
-from data_tools.io.segments import label_values
+from data_tools.io.segments import lesions_of
 from data_tools.motion_records import MotionGrids
 from data_tools.volumes import read_field, read_mask, read_volume, write_volume
 from tests.formats import write_series
@@ -118,6 +118,6 @@ def test_a_soft_mask_is_cut_at_half_its_peak(tmp_path, peak):
 
 def test_many_labels_and_resampled_zones_all_count():
     labels = np.arange(30.0)
-    assert label_values(labels).tolist() == labels.tolist()
+    assert lesions_of(labels, "").tolist() == labels.tolist()
     zones = np.array([0, 0.4, 0.6, *[1] * 20, 1.5, *[2] * 20, 1.2, 0.3])
-    assert label_values(zones).sum() == 43
+    assert lesions_of(zones, "").sum() == 43

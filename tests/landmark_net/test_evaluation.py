@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from types import SimpleNamespace
 
 import keras
@@ -126,6 +127,34 @@ def test_init_from_starts_well_and_never_scores_the_first_runs_patients(
     tests = [set(LandmarkDetector(one).run.split["test"]) for one in (landmark_run, tmp_path)]
     assert set(report["patients"]) == tests[0] & tests[1]
     assert report["models"]["Multitask GAN"]["mean_mm"] < 1.5
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_nobody_whom_an_earlier_run_learnt_from_is_validated_on(
+    landmark_run, ultrasound_records, seed
+):
+    run = first = LandmarkRun.open(landmark_run)
+    for _ in range(3):
+        split = split_of(ultrasound_records, replace(run.settings, split_seed=seed), run.bequest())
+        assert split["validation"] and not {*split["validation"], *split["test"]} & {
+            *run.split["train"]
+        }
+        assert seed or split == first.split
+        run = replace(run, split=split, inherited=run.bequest())
+    # A run whose split did not know of this is scored without them.
+    leaky = replace(
+        first,
+        split=split_of(ultrasound_records, replace(first.settings, split_seed=1)),
+        inherited=first.bequest(),
+    )
+    scored = {
+        one.patient for one in held_out([LandmarkDetector(leaky)], ultrasound_records, "validation")
+    }
+    assert (
+        scored
+        == {*leaky.split["validation"]} - {*first.split["train"]}
+        != {*leaky.split["validation"]}
+    )
 
 
 def test_overlays_come_worst_first_with_targets_predictions_and_the_contour(

@@ -75,6 +75,43 @@ def test_a_tip_that_the_detector_lost_is_closed_from_the_taper_and_marked():
         assert not closed[frame].confidence.any()
 
 
+@given(st.integers(10, 60), st.integers(1, 200), st.booleans())
+def test_a_pause_or_a_lifted_probe_changes_nothing(place, count, lifted):
+    plain, rng = ball(), np.random.default_rng(place)
+    plain[:19], plain[44] = [seen(9, 0.01)] * 19, seen(np.array([18, 18, 18, 9, 18, 18])[:, None])
+    order = np.insert(np.arange(71), place + 1, [place] * count)
+    extra = np.diff(order, prepend=-1) == 0
+    poses = np.tile(SWEEP.grid.affine, (len(order), 1, 1))
+    poses[:, 2, 3] = order + extra * rng.uniform(-0.1, 0.1, len(order)) * 1e-3
+    detections = [
+        seen(9, 0.01) if lifted and more else plain[n] for n, more in zip(order, extra, strict=True)
+    ]
+    found = np.array(as_one(detections, Sweep(np.zeros((len(order), 2, 2)), 0.5, poses=poses)))
+    for one, expected in zip(found[~extra], as_one(plain), strict=True):
+        assert one.status == expected.status
+        np.testing.assert_allclose(one.points, expected.points, atol=0.05)
+    if lifted and plain[place].status == "ok":
+        assert set(statuses(found[extra])) == {"no_gland"}
+
+
+@pytest.mark.parametrize("sweep", [SWEEP, replace(SWEEP, grid=None)], ids=["placed", "loop"])
+def test_a_few_stray_detections_are_not_mended_into_a_gland(sweep):
+    detections = [
+        seen(15, 0.21 if n % 5 == 0 else 0.15) if 20 < n < 50 else seen(9, 0.01) for n in range(71)
+    ]
+    assert statuses(detections).count("ok") == 5
+    assert set(statuses(as_one(detections, sweep))) == (
+        {"no_gland"} if sweep.grid else {"no_gland", "ok"}
+    )
+
+
+@pytest.mark.parametrize("sweep", [SWEEP, replace(SWEEP, grid=None)], ids=["placed", "loop"])
+def test_unrelated_frames_do_not_mend_each_other(sweep):
+    detections = [seen(radius) for radius in np.random.default_rng(0).uniform(12, 26, 71)]
+    detections[30] = seen(9, 0.01)
+    assert as_one(detections, sweep) == detections
+
+
 def test_a_loop_may_leave_the_gland_and_come_back():
     detections = ball() + ball()
     assert as_one(detections, Sweep(np.zeros((142, 2, 2)), 0.5)) == detections

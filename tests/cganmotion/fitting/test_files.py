@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ from PIL import Image
 
 from cganmotion.commands.fit_motion import main
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
+from data_tools.io.files import visible
+from data_tools.io.provenance import Provenance
 from data_tools.markups import Markups, read_markups, write_markups
 from data_tools.ultrasound.contours import SPACE_COLUMNS
 from data_tools.volumes import read_mask, read_volume, write_volume
@@ -155,7 +158,68 @@ def test_a_target_in_the_wrong_frame_is_refused(options, tmp_path, capsys):
     rows = [dict(zip(("r_mm", "a_mm", "s_mm"), TARGETS[0] * LPS_SIGNS, strict=True))]
     options["targets"] = write_table(tmp_path / "t.csv", rows)
     assert "outside the gland" in refusal(main, capsys, **options)
-    assert not options["output"].exists()
+    assert [path.name for path in visible(options["output"])] == ["refusal.png"]
+
+
+@pytest.mark.parametrize(
+    ("factors", "cause"),
+    [
+        ((1, 1, 0.5), "times as long from apex to base"),
+        ((1, 1, 2), "times as long from apex to base"),
+        ((2, 1, 1), "times as long from left to right"),
+        ((1, -1, 1), "upside down"),
+    ],
+)
+def test_a_refusal_is_drawn_and_spares_an_earlier_fit(options, tmp_path, capsys, factors, cause):
+    moved_targets(options)
+    before = (options["output"] / "targets.csv").read_bytes()
+    write_volume(options["points"], gland(ultrasound_grid(), MOTION).scaled(factors))
+    message = refusal(main, capsys, **options)
+    assert cause in message and str(picture := tmp_path / "fit_refused/refusal.png") in message
+    assert (options["output"] / "targets.csv").read_bytes() == before
+    pixels = np.array(Image.open(picture).convert("RGB")).astype(int)
+    for colour in ((255, 255, 0), (0, 255, 255)):  # Both glands.
+        assert (np.abs(pixels[:-60] - colour).sum(axis=-1) < 150).sum() > 500
+
+
+def test_a_forced_fit_says_so_in_every_file(options, tmp_path, capsys):
+    options |= {"image": tmp_path / "mr.nii.gz", "force": True}
+    moved_targets(options)
+    assert not any(b"forced" in contents(path).lower() for path in visible(options["output"]))
+    write_volume(options["points"], gland(ultrasound_grid(), MOTION).scaled((1, 1, 0.5)))
+    np.testing.assert_allclose(moved_targets(options), TRUTH * [1, 1, 0.5], atol=1.5)
+    assert "FORCED" in capsys.readouterr().out
+    files = visible(options["output"])
+    assert len(files) == 9 and all(b"forced" in contents(path).lower() for path in files)
+    assert Provenance.of(options["output"] / "gland_in_ultrasound.nii.gz").forced
+
+
+def contents(path):
+    content = path.read_bytes().replace(bytes(path.parent.parent), b"")
+    return gzip.decompress(content) if path.suffix == ".gz" else content
+
+
+def test_a_moved_mask_that_the_user_has_corrected_is_never_replaced(options, capsys):
+    moved_targets(options)
+    write_volume(
+        path := options["output"] / "gland_in_ultrasound.nii.gz", gland(ultrasound_grid(), MOTION)
+    )
+    before = path.read_bytes()
+    assert f"{path}: may have been changed" in refusal(main, capsys, **options)
+    assert path.read_bytes() == before
+
+
+def test_the_zones_and_a_lesion_in_one_label_image(options, tmp_path, capsys):
+    grid = Grid.cube(CENTRE, 60, 1.0)
+    zones = gland(grid).array * np.where(grid.points()[..., 1] > CENTRE[1], 1, 2)
+    labels = np.where(ellipsoid(grid, TARGETS[0], 4).array, 3, zones)
+    write_volume(options["gland"], Volume(np.uint8(labels), grid))
+    options["targets"] = options["gland"]
+    options["ultrasound_labels"] = 1
+    np.testing.assert_allclose(moved_targets(options | {"labels": "1,2"}), TRUTH[:1], atol=0.5)
+    assert "--target_labels" in refusal(main, capsys, **options, labels="1,2,3")
+    found = moved_targets(options | {"labels": "all", "target_labels": 3})
+    np.testing.assert_allclose(found, TRUTH[:1], atol=0.5)
 
 
 def test_a_status_counts_in_any_case_and_an_unknown_one_is_refused(options, tmp_path, capsys):

@@ -11,7 +11,16 @@ from cganmotion.fitting.result import posterior_radii
 from cganmotion.fitting.transform import Transform, unfolded
 from cganmotion.surface import smooth_gland
 from data_tools.geometry import Grid, Volume, jacobian_determinants
-from tests.glands import CENTRE, MOTION, SHIFT, TARGETS, gland, surface_points, ultrasound_grid
+from tests.glands import (
+    CENTRE,
+    MOTION,
+    SHIFT,
+    TARGETS,
+    gland,
+    moved_by,
+    surface_points,
+    ultrasound_grid,
+)
 from tests.helpers import ellipsoid
 
 RADII = np.array([18, 12, 15])
@@ -64,6 +73,38 @@ def test_where_the_gland_runs_off_the_volume_the_cut_is_not_surface(motion):
     assert errors(result).max() < 0.6
     agreement = Agreement.of(result.transform, motion, result.boundary)
     assert agreement.dice > 0.96 and agreement.largest_mm < 2.5
+
+
+@pytest.mark.parametrize("kept", [np.s_[:27], np.s_[11:]], ids=["base", "apex"])
+@pytest.mark.parametrize("scan", ["mr", "ultrasound"])
+def test_a_flat_end_inside_either_volume_is_a_cut(kept, scan):
+    masks = {"mr": gland(ultrasound_grid(), moved_by((0, 0, 0), (0, 0, 0)))}
+    masks["ultrasound"] = gland(ultrasound_grid(), MOTION)
+    array = np.zeros_like(masks[scan].array)
+    array[..., kept] = masks[scan].array[..., kept]
+    assert 0.8 < array.sum() / masks[scan].array.sum() < 0.95
+    masks[scan] = Volume(array, masks[scan].grid)
+    motion = PatientMotion.from_gland(smooth_gland(masks["mr"]))
+    result = fit(motion, Boundary.from_mask(masks["ultrasound"]))
+    assert errors(result, TARGETS - CENTRE + SHIFT).max() < 0.8
+
+
+@pytest.mark.parametrize(
+    "painted",
+    [np.arange(40) != 20, np.arange(40) % 3 == 0, np.isin(np.arange(40), [8, 13, 19, 24, 29])],
+    ids=["gap", "third", "five"],
+)
+def test_a_mask_with_unpainted_frames_gives_the_same_targets(motion, painted):
+    mask = gland(ultrasound_grid(), MOTION)
+    result = fit(motion, Boundary.from_mask(Volume(mask.array * painted, mask.grid)))
+    assert errors(result).max() < 1
+
+
+def test_an_mr_that_shows_under_half_of_the_gland_is_refused():
+    mask = gland(Grid.cube(CENTRE, 70, 0.8))
+    mask.array[..., 30:] = 0
+    with pytest.raises(PoorFit):
+        fit(PatientMotion.from_gland(smooth_gland(mask)), DENSE)
 
 
 def test_a_bend_that_no_strain_makes_is_followed(motion):

@@ -94,10 +94,23 @@ def test_the_banner_is_blanked_however_far_the_region_overhangs(tmp_path, box, g
             read_sweep(path)
 
 
+def test_a_copied_slice_counts_once_and_a_missing_one_is_named(tmp_path, caplog):
+    folder = write_series(tmp_path / "mr", SCAN)
+    again = {"SOPClassUID": uid.MRImageStorage} | placing(GRID, 2)
+    write_dicom(folder / "IM9 (1)", np.uint16(SCAN.array[:, :, 2].T), **again)
+    np.testing.assert_allclose(read_volume(folder).at(GRID.points()), SCAN.array, atol=0.01)
+    assert "Left out IM9 (1)" in caplog.text
+    write_dicom(folder / "IM9 (1)", np.uint16(SCAN.array[:, :, 0].T), **again)
+    with pytest.raises(InputError, match=r"IM9 \(1\).* 0 mm apart"):
+        read_volume(folder)
+
+
 @pytest.mark.parametrize(
     "values",
     [
         {"Modality": "US", "BurnedInAnnotation": "YES"},
+        {"Modality": "OT", "BurnedInAnnotation": "YES"},
+        {"BurnedInAnnotation": "YES", "SOPClassUID": uid.SecondaryCaptureImageStorage},
         {"SequenceOfUltrasoundRegions": [item(RegionSpatialFormat=3)]},
         {"SequenceOfUltrasoundRegions": [region(200, 200, 300, 300)]},
     ],

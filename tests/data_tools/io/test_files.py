@@ -9,13 +9,14 @@ import pytest
 
 from data_tools.commands.flags import command
 from data_tools.errors import InputError
-from data_tools.io.files import atomic_file, atomic_folder
+from data_tools.io.files import atomic_file
+from data_tools.io.outputs import atomic_folder
 from tests.helpers import ROOT
 
 
 def test_a_rerun_clears_what_a_killed_one_left_and_spares_a_live_one(tmp_path):
     code = (
-        "import os, sys, pathlib; from data_tools.io.files import atomic_folder\n"
+        "import os, sys, pathlib; from data_tools.io.outputs import atomic_folder\n"
         "with atomic_folder(pathlib.Path(sys.argv[1])) as p: (p / 'scan').touch(); os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "out[1]"], cwd=ROOT)

@@ -5,18 +5,20 @@ import nrrd
 import numpy as np
 import pydicom
 import pytest
+from nibabel.affines import from_matvec
 from PIL import Image
 from scipy import ndimage
 
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
+from data_tools.io.files import distinct_names, safe_name
 from data_tools.io.labels import read_targets
-from data_tools.io.segments import select
+from data_tools.io.segments import choose, choose_targets, select
 from data_tools.sweeps import Sweep
 from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import read_mask, write_volume
 from tests.formats import item, write_dicom, write_series
-from tests.helpers import ellipsoid, oblique_grid
+from tests.helpers import blob, ellipsoid, oblique_grid
 
 GRID = oblique_grid(shape=(40, 26, 20), spacing=(1.0, 1.5, 2.0))
 GLAND = ellipsoid(GRID, GRID.centre + [2, -1, 1], 12).array > 0
@@ -59,6 +61,102 @@ def test_labels_that_were_blurred_together_are_taken_together_or_not_at_all():
     for labels, cause in (((), "labels 1, 2"), (["1"], "nearest-neighbour")):
         with pytest.raises(InputError, match=cause):
             select(None, soft, labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "answer"),
+    [
+        ("TZ,Peripheral  Zone", [0, 1]),
+        ("1,2,3,4", [0, 1, 2]),
+        ("TZ,PZ", None),
+        ("1,22", None),
+        ("all,PZ", None),
+    ],
+)
+def test_a_label_that_is_not_there_is_refused_if_it_may_be_mistyped(labels, answer):
+    segments = [("TZ", "1"), ("Peripheral zone", "2"), ("Lesion", "3")]
+    if answer:
+        assert choose("m", segments, labels.split(",")) == answer
+    else:
+        with pytest.raises(InputError, match="no label (PZ|22).*Peripheral zone = 2"):
+            choose("m", segments, labels.split(","))
+
+
+def test_organs_are_no_targets_unless_they_are_named():
+    names = [
+        "Prostate",
+        "PZ",
+        "Transition zone",
+        "rectum",
+        "Left seminal vesicle",
+        "PZ lesion",
+        "ROI",
+    ]
+    segments, shapes = [(name,) for name in names], [True] * len(names)
+    assert choose_targets("m", segments, (), (), shapes) == [5, 6]
+    assert choose_targets("m", segments, (), ["ROI", "PZ lesion"], shapes) == [5]
+    assert choose_targets("m", segments, ["Rectum"], (), shapes) == [3]
+
+
+@pytest.mark.parametrize("weaker", [0.2, 0.45])
+@pytest.mark.parametrize("kind", ["flat", "percent", "touching", "soft", "soft and near"])
+def test_the_weaker_of_two_lesions_is_a_target_too(tmp_path, kind, weaker):
+    grid = Grid.cube(0, 41, 1.0)
+    centres = np.outer([-1, 1], [{"touching": 4, "soft and near": 6}.get(kind, 12), 0, 0])
+    shapes = [
+        blob(grid, one, 2.5).array / 100 if "soft" in kind else ellipsoid(grid, one, 4.4).array
+        for one in centres
+    ]
+    array = np.maximum(0.9 * shapes[0], weaker * shapes[1]) + ("soft" in kind) * 1e-3
+    write_volume(
+        tmp_path / "m.nii", Volume(np.rint(250 * array) if kind == "percent" else array, grid)
+    )
+    found = read_targets(tmp_path / "m.nii")[0].points
+    np.testing.assert_allclose(found[found[:, 0].argsort()], centres, atol=0.3)
+
+
+def test_a_speck_is_left_out_with_a_word_but_a_lone_voxel_is_a_target(tmp_path, caplog):
+    array = np.uint8(LESION)
+    array[2, 2, 2], array[30, 20, 15] = 1, 2
+    write_volume(tmp_path / "m.nii", Volume(array, GRID))
+    assert read_targets(tmp_path / "m.nii")[0].labels == ["1", "2"]
+    assert "left out 1 specks of 1" in caplog.text
+
+
+def test_names_that_would_share_a_file_are_numbered():
+    names = distinct_names(
+        ["Lesion 1", "lesion 1", "Lesion/1", "Lesion 1 (2)", "x" * 99, "y" + "x" * 99]
+    )
+    assert names[:3] == ["Lesion 1", "lesion 1 (2)", "Lesion/1 (3)"]
+    assert len({safe_name(name).lower() for name in names}) == 6
+
+
+def test_cvats_images_are_matched_by_name_or_else_by_their_numbers(tmp_path):
+    shape = '<polygon label="a" points="20,10;45,10;45,25;20,25"/>'
+    images = "".join(
+        f'<image id="{index}" name="f{n}.png" width="60" height="40">{shape * (n == 10)}</image>'
+        for index, n in enumerate(sorted(range(12), key=str))
+    )
+    (path := tmp_path / "m.xml").write_text(f"<annotations>{images}</annotations>")
+    files = tuple(tmp_path / f"f{n}.jpg" for n in range(8, 11))
+    for sweep, frame in (
+        (Sweep(np.zeros((12, 40, 60)), 1), 10),
+        (Sweep(np.zeros((3, 40, 60)), 1, files=files), 2),
+    ):
+        assert np.flatnonzero(read_sweep_mask(path, sweep).any(axis=(1, 2))).tolist() == [frame]
+
+
+def test_a_mask_of_its_sweeps_shape_must_lie_on_it_but_may_be_stored_the_other_way(tmp_path):
+    sweep, path = Sweep(np.zeros(GRID.shape[::-1]), GRID.spacing[:2], GRID), tmp_path / "m.nii"
+    flipped = Grid(GRID.shape, GRID.affine @ from_matvec(np.diag([-1, 1, 1]), [39, 0, 0]))
+    write_volume(path, Volume(np.uint8(GLAND[::-1]), flipped))
+    np.testing.assert_array_equal(read_sweep_mask(path, sweep), GLAND.T)
+    write_volume(
+        path,
+        Volume(np.uint8(GLAND), Grid(GRID.shape, from_matvec(np.eye(3), [4, 0, 0]) @ GRID.affine)),
+    )
+    with pytest.raises(InputError, match="40 x 26 x 20 voxels.* and the image 40 x 26 x 20"):
+        read_sweep_mask(path, sweep)
 
 
 def test_a_layered_slicer_segmentation_gives_its_gland_and_its_targets(tmp_path):
@@ -105,7 +203,7 @@ def circles(slices):
 
 
 @pytest.mark.parametrize("name", ["rt.dcm", "curves.mrk.json"])
-def test_outlines_in_space_become_a_mask_unless_slices_are_missing(tmp_path, name):
+def test_outlines_in_space_become_a_mask_whatever_slices_they_lie_on(tmp_path, name):
     def written(outlines, path=tmp_path / name):
         if name == "rt.dcm":
             drawn = [
@@ -128,8 +226,8 @@ def test_outlines_in_space_become_a_mask_unless_slices_are_missing(tmp_path, nam
     assert mask.array.sum() * mask.grid.spacing.prod() == pytest.approx(np.pi * 81 * 14, rel=0.02)
     np.testing.assert_allclose(mask.points_inside().mean(0), GRID.to_mm([22, 12, 8]), atol=0.1)
     path = written(circles([5, 6, 9]))
-    with pytest.raises(InputError, match="evenly spaced"):
-        read_mask(path)
+    inside = GRID.to_index(read_mask(path).points_inside())
+    assert np.unique(inside[:, 2].round(2)).tolist() == [5, 6, 9]
     masks = read_sweep_mask(path, Sweep(np.zeros(GRID.shape[::-1]), GRID.spacing[:2], GRID))
     assert np.flatnonzero(masks.any(axis=(1, 2))).tolist() == [5, 6, 9]
     assert ndimage.center_of_mass(masks[9]) == pytest.approx((12, 22), abs=0.1)

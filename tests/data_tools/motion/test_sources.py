@@ -7,7 +7,7 @@ import pytest
 
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Grid, Volume
-from data_tools.io.files import atomic_folder
+from data_tools.io.outputs import atomic_folder
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.niftysim import read_displacements, read_model
 from data_tools.motion.patients import patient_folders

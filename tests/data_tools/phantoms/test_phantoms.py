@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from cganmotion.commands import eval_cgan, sample_motion, train_basis
 from data_tools.geometry import Grid, origins
-from data_tools.io.synthetic import NOTICE, is_synthetic
+from data_tools.io.provenance import NOTICE, is_synthetic
 from data_tools.phantoms import cohort
 from data_tools.phantoms.anatomy import Anatomy
 from data_tools.phantoms.ultrasound import Examination, training_frame

@@ -56,9 +56,10 @@ def test_a_tracked_pixel_goes_through_probe_tracker_and_reference(tmp_path_facto
 def test_a_steppers_sequence_takes_its_own_step_and_no_other(tmp_path):
     poses = [from_matvec(0.2 * np.eye(3), [0, 0, -2.5 * k]) for k in range(4)]
     path = write_plus(tmp_path / "a.mha", FRAMES, ImageToReferenceTransform=poses)
-    for values in (PARALLEL, {"device_axes": "LPS"}):
+    # Its rows run away from the probe, which is to the front unless the tracker says otherwise.
+    for values, rows in ((PARALLEL, 0.2), ({"device_axes": "LPS"}, -0.2)):
         grid = read_stack(path, SweepGeometry(**values)).grid
-        np.testing.assert_allclose(grid.affine, np.diag([-0.2, -0.2, -2.5, 1]))
+        np.testing.assert_allclose(grid.affine, np.diag([-0.2, rows, -2.5, 1]))
     with pytest.raises(InputError, match="states a step of 2.5"):
         read_stack(path, SweepGeometry(**PARALLEL | {"frame_step_mm": 1}))
 

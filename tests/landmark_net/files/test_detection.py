@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from landmark_net.commands import export_landmarks
 from landmark_net.commands.detect_landmarks import main
 from landmark_net.files.detection import detect_all
 from landmark_net.inference import LandmarkDetector
+from landmark_net.runs import LandmarkRun
 from landmark_net.settings import DetectSettings
 from tests.formats import write_plus
 from tests.helpers import flags, read_rows, ring_frame, write_table
@@ -102,12 +104,100 @@ def test_only_earlier_detections_are_replaced_and_their_files_go_with_them(detec
     output, plain = tmp_path / "p.csv", DetectSettings(spacing_mm=SPACING)
     detect_all(detector, tmp_path, output, replace(plain, overlays=True))
     assert len(detect_all(detector, tmp_path, output, plain)) == 1
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "p.csv"]
-    for rows in ([read_rows(output)[0] | {"patient": "p"}], [{"image": "a.png", "x1": 3}]):
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == [".p.csv.written.json", "a.png", "p.csv"]
+    for rows in (
+        [read_rows(output)[0] | {"x1": 3}],
+        [read_rows(output)[0] | {"patient": "p"}],
+        [{"image": "a.png", "x1": 3}],
+    ):
         before = write_table(output, rows).read_bytes()
-        with pytest.raises(InputError, match="not as this command writes it"):
+        with pytest.raises(InputError, match="not as this command wrote it"):
             detect_all(detector, tmp_path / "a.png", output, plain)
         assert output.read_bytes() == before
+
+
+def test_a_mask_that_was_corrected_outlives_any_rerun(detector, tmp_path):
+    Image.fromarray(PIXELS).save(image := tmp_path / "a.png")
+    settings = DetectSettings(spacing_mm=SPACING, masks=True)
+    detect_all(detector, image, tmp_path / "p.csv", settings)
+    (mask,) = tmp_path.glob("p_files/*.png")
+    Image.open(mask).rotate(3).save(mask)
+    for masks in (True, False):
+        with pytest.raises(InputError, match=f"{mask.name}: may have been changed"):
+            detect_all(detector, image, tmp_path / "p.csv", replace(settings, masks=masks))
+    assert mask.exists()
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_every_output_is_read_as_a_detectors(landmark_run, tmp_path, placed):
+    detector = LandmarkDetector(replace(LandmarkRun.open(landmark_run), synthetic=True))
+    frames, geometry = np.stack([PIXELS] * 9), {"frame_step_mm": 3, "patient_right_on": "left"}
+    write_volume(
+        path := tmp_path / "us.nii",
+        Volume(frames.T, Grid(frames.T.shape, np.diag([-0.8, -1, 3, 1]))),
+    )
+    if not placed:
+        Image.fromarray(PIXELS).save(
+            path := tmp_path / "us.tif", append_images=[Image.fromarray(PIXELS)] * 8
+        )
+    detect_all(
+        detector,
+        path,
+        tmp_path / "p.csv",
+        DetectSettings(spacing_mm=SPACING, masks=True, markups=placed),
+    )
+    outputs = (
+        [tmp_path / "p.csv", *tmp_path.glob("p_files/0*")] if placed else [tmp_path / "p_files"]
+    )
+    for output in outputs:
+        copy = (shutil.copy if placed else shutil.copytree)(
+            output, tmp_path / f"copy{''.join(output.suffixes[-2:])}"
+        )
+        boundary, synthetic = read_boundary(copy, SweepGeometry(spacing_mm=SPACING, **geometry))
+        assert boundary.detected and synthetic
+    assert len(outputs) == (3 if placed else 1)
+
+
+@pytest.mark.parametrize("related", [True, False])
+def test_placed_slices_are_one_sweep_only_if_they_stack_up(detector, tmp_path, related):
+    rng = np.random.default_rng(0)
+    for number in (heights := rng.permutation(7)):
+        origin = [0, 0, number] if related else rng.uniform(-50, 50, 3)
+        pixels = PIXELS if number != 3 else rng.integers(0, 255, PIXELS.shape, np.uint8)
+        grid = Grid((96, 70, 1), from_matvec(np.diag([-0.8, -1, 1]), origin))
+        write_volume(tmp_path / f"{number}.nii", Volume(pixels.T[..., None], grid))
+    table = write_table(tmp_path / "t.csv", [{"image": f"{n}.nii"} for n in heights])
+    rows = {
+        row["image"]: row
+        for row in detect_all(detector, table, tmp_path / "p.csv", DetectSettings())
+    }
+    assert (rows["3.nii"]["status"], "sweep" in rows["3.nii"]) == (
+        "mended" if related else "no_gland",
+        related,
+    )
+
+
+@pytest.mark.parametrize("orientation", ["MF", "MNA", "UF", "UN"])
+def test_a_plus_sequence_gives_the_same_landmarks_however_it_is_stored(
+    detector, tmp_path, orientation
+):
+    signs = [-1 if orientation[0] == "U" else 1, -1 if orientation[1] == "F" else 1]
+    frames = np.stack([PIXELS[:: signs[1], :: signs[0]]] * 2)
+    path = write_plus(tmp_path / "a.mha", frames, orientation, ImageStatus=["OK"] * 2)
+    row = detect_all(detector, path, tmp_path / "p.csv", DetectSettings(spacing_mm=SPACING))[0]
+    expected = (POINTS - [47.5, 34.5]) * signs + [47.5, 34.5]
+    np.testing.assert_allclose(numbers(row, POINT_COLUMNS), expected, atol=2.5)
+    # Its transforms act on the frame as MF.
+    write_plus(
+        path,
+        frames,
+        orientation,
+        ImageToTrackerTransform=[from_matvec(np.diag([0.8, 1, 1]), [0, 0, z]) for z in (0, 1)],
+    )
+    row = detect_all(detector, path, tmp_path / "p.csv", DetectSettings(device_axes="RAS"))[0]
+    in_mm = numbers(row, SPACE_COLUMNS)[[0, 5, 4, 3, 2, 1], :2]
+    np.testing.assert_allclose(in_mm, (POINTS * [1, -1] + [0, 69]) * SPACING, atol=3)
 
 
 def test_numbered_rows_are_one_sweep_with_each_frame_in_its_place(detector, tmp_path):

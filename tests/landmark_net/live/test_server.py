@@ -3,7 +3,6 @@
 import socket
 import threading
 import time
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,34 +13,17 @@ from scipy.spatial.transform import Rotation
 
 from landmark_net import LandmarkDetector
 from landmark_net.commands.serve_landmarks import main
-from landmark_net.live.server import LandmarkServer
-from landmark_net.settings import ServeSettings
-from tests.helpers import refusal, ring_frame
+from tests.helpers import PATIENCE, refusal, ring_frame, serving
 
 PIXELS, POINTS = ring_frame(np.random.default_rng(7))
 OBLIQUE = from_matvec(Rotation.from_rotvec([2, -1, 0.5]).as_matrix() * [0.8, 1, 1], [5, -60, 70])
+UPSIDE_DOWN = from_matvec(np.diag([1, -1, 1]), [0, 69, 0])
 EXPECTED = apply_affine(OBLIQUE, np.pad(POINTS, [(0, 0), (0, 1)]))
-PATIENCE = 30
 
 
 @pytest.fixture(scope="module")
 def detector(landmark_run):
     return LandmarkDetector(landmark_run)
-
-
-@contextmanager
-def serving(detector, **values):
-    server = LandmarkServer(detector, ServeSettings(port=0, **values))
-    thread = threading.Thread(target=server.serve, daemon=True)
-    thread.start()
-    client = pyigtl.OpenIGTLinkClient(*server.address)
-    try:
-        yield server, client
-    finally:
-        client.stop()
-        server.stop()
-        thread.join(PATIENCE)
-    assert not thread.is_alive()
 
 
 def image(pixels=PIXELS[None], matrix=OBLIQUE, **values):
@@ -52,7 +34,10 @@ def reply(peer):
     status = peer.wait_for_message("LandmarkStatus", PATIENCE)
     points = peer.wait_for_message("Landmarks", PATIENCE)
     assert points.timestamp == status.timestamp
-    return SimpleNamespace(status=status.string, points=points.positions, stamp=status.timestamp)
+    shown = [
+        one for one, colour in zip(points.positions, points.rgba_colors, strict=True) if colour[3]
+    ]
+    return SimpleNamespace(status=status.string, points=shown, stamp=status.timestamp)
 
 
 def ask(client, message):
@@ -79,9 +64,8 @@ def test_points_come_back_in_the_frames_own_world(detector):
 
 
 def test_frames_that_arrive_another_way_up(detector):
-    upside_down = from_matvec(np.diag([1, -1, 1]), [0, 69, 0])
     with serving(detector, view="flipped") as (_, client):
-        found = ask(client, image(PIXELS[None, ::-1], OBLIQUE @ upside_down))
+        found = ask(client, image(PIXELS[None, ::-1], OBLIQUE @ UPSIDE_DOWN))
         np.testing.assert_allclose(found.points, EXPECTED, atol=2.5)
     with serving(detector, view="anatomical") as (_, client):
         for system, stored, pixels in (
@@ -133,7 +117,7 @@ def test_late_frames_are_dropped_for_the_newest(detector):
         free.wait(PATIENCE)
         return detector.detect(sweep)
 
-    with serving(SimpleNamespace(detect=detect)) as (server, client):
+    with serving(SimpleNamespace(detect=detect, synthetic=False)) as (server, client):
         client.send_message(image(timestamp=0), wait=False)
         assert busy.wait(PATIENCE)
         for late in range(1, 6):
@@ -148,13 +132,31 @@ def test_late_frames_are_dropped_for_the_newest(detector):
     assert widths == [96, 91]
 
 
+def test_each_image_device_of_one_peer_is_answered_under_its_own_name(detector):
+    with serving(detector) as (server, viewer), socket.create_connection(server.address) as probe:
+        while len(server._has_sent) < 2:
+            time.sleep(0.01)
+        planes = {"Axial": PIXELS, "Sagittal": 0 * PIXELS}
+        probe.sendall(
+            b"".join(
+                pyigtl.ImageMessage(a[None], OBLIQUE, device_name=n).pack()
+                for n, a in planes.items()
+            )
+        )
+        for number, device, status in (("", "Axial", "ok"), ("2", "Sagittal", "blank")):
+            assert viewer.wait_for_message(f"LandmarkStatus{number}", PATIENCE).string == status
+            assert set(viewer.wait_for_message(f"Landmarks{number}", PATIENCE).owners) == {device}
+
+
 def test_frames_from_a_server_such_as_plus_are_answered_to_viewers(detector):
     with socket.create_server(("127.0.0.1", 0)) as scanner:
         scanner.settimeout(PATIENCE)
         with serving(detector, source="{}:{}".format(*scanner.getsockname())) as (_, viewer):
             scanner.accept()[0].close()  # It connects again.
             with scanner.accept()[0] as link:
-                link.sendall(image().pack())
+                link.sendall(
+                    image(PIXELS[None, ::-1], OBLIQUE @ UPSIDE_DOWN).pack()
+                )  # As PLUS does.
                 np.testing.assert_allclose(reply(viewer).points, EXPECTED, atol=2.5)
 
 

@@ -1,0 +1,69 @@
+"""One real patient, from the raw volume to targets, by the manual's commands."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from data_tools.markups import read_markups
+from tests.helpers import ROOT, flags, read_rows
+
+# A seventh of the manual's training, which finds the body of the gland.
+STEPS = 1500
+
+
+def run(command, **values):
+    arguments = [sys.executable, ROOT / "bin" / command, *flags(**values)]
+    return subprocess.run(arguments, capture_output=True, text=True).returncode
+
+
+def test_from_the_raw_volume_to_targets(outside_data, tmp_path):
+    real, detector = outside_data / "data/trus_volume", tmp_path / "detector"
+    given = {"gland": real / "mr_gland.nrrd", "targets": real / "mr_fiducials.mrk.json"}
+    truth = read_markups(real / "fiducials.mrk.json").points
+
+    def fitted(points):
+        assert (
+            run(
+                "fit_motion",
+                **given,
+                points=points,
+                sweep=real / "us.nrrd",
+                output=tmp_path / "fit",
+            )
+            == 0
+        )
+        rows = read_rows(tmp_path / "fit/targets.csv")
+        moved = read_markups(tmp_path / "fit/targets.mrk.json").points
+        return (
+            np.linalg.norm(moved - truth, axis=1).max(),
+            float(rows[0]["radius90_mm"]),
+            rows[0]["synthetic"],
+        )
+
+    error, radius, synthetic = fitted(real / "gland.nrrd")
+    assert error < 3 and (radius, synthetic) == (pytest.approx(8, abs=1), "False")
+
+    assert (
+        run("train_landmarks", flagfile=ROOT / "landmarks_cpu.flags", steps=STEPS, run_dir=detector)
+        == 0
+    )
+    values = {"ckpt": detector, "output": tmp_path / "points.csv", "masks": True, "markups": True}
+    assert run("detect_landmarks", **values, input=real / "us.nrrd") == 0
+    (mask,), (markups,) = (
+        tmp_path.glob(f"points_files/*{end}") for end in (".nii.gz", ".mrk.json")
+    )
+    for points in (values["output"], mask, markups):
+        error, radius, synthetic = fitted(points)
+        assert error < 5 and (radius, synthetic) == (pytest.approx(14, abs=1), "True")
+
+    # The same volume upside down, and with its coronal slices stored as axial, shows no gland.
+    array = sitk.GetArrayFromImage(sitk.ReadImage(real / "us.nrrd"))
+    for wrong in (array[::2, ::-1], array.transpose(1, 0, 2)[::2]):
+        image = sitk.GetImageFromArray(wrong)
+        image.SetSpacing((0.5, 0.5, 1))
+        sitk.WriteImage(image, tmp_path / "wrong.nrrd")
+        assert run("detect_landmarks", **values, input=tmp_path / "wrong.nrrd") == 0
+        assert {row["status"] for row in read_rows(values["output"])} <= {"no_gland", "blank"}
