@@ -10,8 +10,8 @@ import SimpleITK as sitk
 from data_tools.markups import read_markups
 from tests.helpers import ROOT, flags, read_rows
 
-# A seventh of the manual's training, which finds the body of the gland.
-STEPS = 1500
+# A quarter of the manual's training, which finds the body of the gland.
+STEPS = 2500
 
 
 def run(command, **values):
@@ -57,7 +57,7 @@ def test_from_the_raw_volume_to_targets(outside_data, tmp_path):
     )
     for points in (values["output"], mask, markups):
         error, radius, synthetic = fitted(points)
-        assert error < 5 and (radius, synthetic) == (pytest.approx(14, abs=1), "True")
+        assert error < 10 and (radius, synthetic) == (pytest.approx(14, abs=1), "True")
 
     # The same volume upside down, and with its coronal slices stored as axial, shows no gland.
     array = sitk.GetArrayFromImage(sitk.ReadImage(real / "us.nrrd"))

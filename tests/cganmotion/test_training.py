@@ -188,13 +188,16 @@ def test_the_basis_model_starts_from_another_and_has_validation_curves(
     basis_run, motion_records, tmp_path
 ):
     values = {"data": motion_records.folder, "folds": 3, "steps": 2, "channels": 2, "modes": 4}
-    values |= {"learning_rate": 0, "validation_patients": 1, "init_from": basis_run}
-    assert train_basis.main(flags(**values, run_dir=tmp_path)) == 0
+    values |= {"learning_rate": 0, "validation_patients": 1}
+    assert train_basis.main(flags(**values, run_dir=tmp_path, init_from=basis_run)) == 0
     heads = [
         load_model(one).network.get_layer("head").kernel.numpy() for one in (basis_run, tmp_path)
     ]
     assert heads[0].any() and np.array_equal(*heads)
-    assert len(summaries(tmp_path / "network")["validation/specificity_mm"]) == 2
+    # The first run learnt from the patient who is now set aside.
+    assert "validation/specificity_mm" not in summaries(tmp_path / "network")
+    assert train_basis.main(flags(**values, run_dir=tmp_path / "anew")) == 0
+    assert len(summaries(tmp_path / "anew/network")["validation/specificity_mm"]) == 2
 
 
 @pytest.mark.parametrize(
