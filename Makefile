@@ -30,6 +30,7 @@ demo: install
 	$(BIN)/python -m demo
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks
 
 bench-live: install

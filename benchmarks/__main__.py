@@ -33,15 +33,28 @@ class Comparison:
     sizes: tuple[str, ...] = SIZES
 
 
-def _without(layer: str, case: str) -> Comparison:
-    return Comparison(f"A step with and without {layer}", case, ((layer, "1"),), SIZES[:1])
+def _without(trick: str, case: str, size: str) -> Comparison:
+    return Comparison(f"{case}, with and without {trick}", case, ((trick, "1"),), (size,))
 
 
+_PYTORCH = (("pytorch", "1"),)
 _STOCK = (("stock", "0"), ("stock", "1"))
 # Without AVX-512, oneDNN takes minutes over a stock 3D step, or over one large frame.
 _STOCK_IN_TIME = _STOCK if has_avx512() else _STOCK[:1]
-_MOTION_LAYERS = ("PlanarConv3D", "PlanarConv3DTranspose", "ConcatConv3D", "RowBatchNormalization")
+# Each trick, and the case in which it gains most.
+_TRICKS = {
+    "planar_gradients": ("motion_step", "cpu"),
+    "convolve_apart": ("sampling", "paper"),
+    "upsampling": ("landmark_step", "cpu"),
+    "tiny_maps": ("landmark_step", "cpu"),
+    "winograd": ("landmark_step", "paper"),
+    "normalization": ("landmark_step", "paper"),
+}
 COMPARISONS = {
+    "motion_pytorch": Comparison("cGAN step, against PyTorch", "motion_step", _PYTORCH, SIZES[1:]),
+    "landmark_pytorch": Comparison(
+        "Landmark step, against PyTorch", "landmark_step", _PYTORCH, SIZES[1:]
+    ),
     "motion_step": Comparison("cGAN training step", "motion_step", _STOCK_IN_TIME),
     "landmark_step": Comparison("Landmark training step", "landmark_step", _STOCK),
     "sampling": Comparison("512 fields", "sampling", _STOCK),
@@ -50,22 +63,22 @@ COMPARISONS = {
     "onnx": Comparison("Detection, against stock layers in ONNX", "detection", (("onnx", "1"),)),
     "frame_rate": Comparison("Pixels to points", "frame_rate", ()),
     "solve": Comparison("One solve, against FElupe", "solve", _STOCK[1:], SIZES[:1]),
-    "motion_input": Comparison("cGAN step, disk and memory", "motion_input", _STOCK[1:], SIZES[:1]),
-    "landmark_input": Comparison(
-        "Landmark step, disk and memory", "landmark_input", _STOCK[1:], SIZES[:1]
+    "motion_batch": Comparison("The host's time for a motion batch", "motion_batch", (), SIZES[1:]),
+    "landmark_batch": Comparison(
+        "The host's time for a batch of frames", "landmark_batch", (), SIZES[1:]
     ),
-    **{name: _without(name, "motion_step") for name in _MOTION_LAYERS},
-    **{name: _without(name, "landmark_step") for name in ("UpConv2D", "TrimmedConv2D")},
+    **{trick: _without(trick, *where) for trick, where in _TRICKS.items()},
 }
 
 
 class Worker:
-    """A process of `benchmarks.cases`."""
+    """A process of `benchmarks.cases` or `benchmarks.pytorch`."""
 
     def __init__(self, stack: ExitStack, onednn: str, *arguments: str) -> None:
+        module = "pytorch" if "pytorch" in arguments else "cases"
         self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.cases", *arguments],
+            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
             env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -8,7 +8,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,20 +20,20 @@ import tensorflow as tf
 from benchmarks import stock
 from benchmarks.newton import newton
 from benchmarks.setups import Setup
+from cganmotion import MotionGan
 from cganmotion.evaluation.metrics import NearestErrors
-from cganmotion.gan.layers import network_image
-from cganmotion.gan.model import MotionGan
+from cganmotion.gan.layers import network_image, resize_matrix
 from cganmotion.model import CHUNK
 from data_tools.simulation import statics
 from data_tools.sweeps import Sweep
 from data_tools.training.export import to_onnx
-from data_tools.training.frozen import onnx_runner
-from data_tools.training.layers import in_stock_layers
+from data_tools.training.onnx_cache import onnx_runner
 from data_tools.training.trainer import Trainer
 from landmark_net.gan import LandmarkGan
+from landmark_net.settings import LandmarkSettings
 
-OURS, STOCK = "ours", "stock"
-_ROUND_SECONDS = 0.4
+OURS = "ours"
+_ROUND_SECONDS, _HOST_BATCHES = 0.4, 100
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def timed(action: Callable[[], object]) -> float:
     return float(np.median(times))
 
 
-def seconds_per_step(model: Trainer, dataset: tf.data.Dataset, least: int = 1) -> float:
+def seconds_per_step(model: Trainer, dataset: tf.data.Dataset) -> float:
     """Through `fit`, as users train: the median of the steps that fill one round."""
     ends: list[float] = []
 
     def on_end(batch: int, logs: object) -> None:
         ends.append(time.perf_counter())
-        model.stop_training = len(ends) > least and ends[-1] - ends[0] > _ROUND_SECONDS
+        model.stop_training = len(ends) > 1 and ends[-1] - ends[0] > _ROUND_SECONDS
 
     def on_begin(batch: int, logs: object) -> None:
         if not batch:
@@ -73,59 +73,75 @@ def from_memory(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensors(next(iter(dataset))).repeat()
 
 
-def _networks(model: Trainer, side: str) -> dict[str, keras.Model]:
-    """`side` is ours, stock, or the name of the one layer class of ours to do without."""
-    replacement = () if side == STOCK else (stock.without(side),)
-    return {name: in_stock_layers(one, *replacement) for name, one in model.networks.items()}
-
-
-def _steps(model: Trainer, dataset: tf.data.Dataset, checked: str = "loss") -> Side:
-    batches = from_memory(dataset)
-    first = model.fit(batches, steps_per_epoch=1, shuffle=False, verbose=0).history
-    losses = [first[name][0] for name in sorted(first) if name.startswith(checked)]
-    return Side(losses, partial(seconds_per_step, model, batches))
-
-
-def motion_step(setup: Setup, side: str) -> Side:
-    networks = _networks(MotionGan(setup.gan, setup.grids), side)
-    gan = (stock.TextbookGan if side == STOCK else MotionGan)(setup.gan, setup.grids, **networks)
-    gan.compile()
-    # Dropout draws afresh on each pass, so only D's loss, from the first pass, must be the same.
-    return _steps(gan, setup.dataset(gan), "loss/discriminator")
-
-
-def landmark_step(setup: Setup, side: str) -> Side:
-    networks = _networks(LandmarkGan(setup.landmarks, setup.canvas), side)
-    gan = LandmarkGan(setup.landmarks, setup.canvas, **networks)
-    gan.compile(**stock.KERAS_LOSSES if side == STOCK else {})
-    return _steps(gan, setup.dataset(gan))
-
-
-def _fed(model: MotionGan | LandmarkGan, setup: Setup, side: str) -> Side:
-    """Our step fed from disk, or else from memory."""
+def _steps(model: Trainer, batches: tf.data.Dataset, logits: Any) -> Side:
+    """Sides are checked by D's `logits` for a fake, which pass through every network."""
     model.compile()
-    dataset = setup.dataset(model)
-    dataset = dataset if side == OURS else from_memory(dataset)
-    first = model.fit(dataset, steps_per_epoch=1, shuffle=False, verbose=0).history
-    return Side(first["loss/discriminator"], partial(seconds_per_step, model, dataset, least=8))
+    model.fit(batches, steps_per_epoch=1, shuffle=False, verbose=0)
+    return Side(np.ravel(logits).tolist(), partial(seconds_per_step, model, batches))
 
 
-def motion_input(setup: Setup, side: str) -> Side:
-    return _fed(MotionGan(setup.gan, setup.grids), setup, side)
+def _save_for_pytorch(path: Path, model: Trainer, **arrays: Any) -> None:
+    for name, network in model.networks.items():
+        for layer in network.layers:
+            arrays |= {f"{name}/{layer.name}/{one.name}": one for one in layer.weights}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, **keras.tree.map_structure(np.asarray, arrays))
 
 
-def landmark_input(setup: Setup, side: str) -> Side:
-    return _fed(LandmarkGan(setup.landmarks, setup.canvas), setup, side)
+def motion_step(setup: Setup, _: str) -> Side:
+    gan = MotionGan(setup.gan, setup.grids)
+    batch = next(iter(batches := from_memory(setup.dataset(gan))))
+    shape = setup.gan.batch_size, setup.gan.noise_size
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    features = gan.condition(batch["image"], training=False)
+    pooled = batch["image"].shape[1] // 2
+    resizings = {
+        f"resize{i}": resize_matrix(pooled, one.shape[1]) for i, one in enumerate(features)
+    }
+    _save_for_pytorch(setup.folder / "motion_step.npz", gan, **batch, **resizings, noise=noise)
+    return _steps(gan, batches, gan.discriminator([gan.generator([noise, *features]), *features]))
+
+
+def landmark_step(setup: Setup, _: str) -> Side:
+    gan = LandmarkGan(setup.landmarks, setup.canvas)
+    batches = from_memory(setup.dataset(gan))
+    image, classes, contour = gan.image_and_labels(*gan.begin_test(next(iter(batches))))
+    labels = {"classes": classes, "contour": contour}
+    _save_for_pytorch(setup.folder / "landmark_step.npz", gan, image=image, **labels)
+    return _steps(gan, batches, gan.networks["discriminator"]([image, gan(image)[..., 7:]]))
+
+
+def _host(model: MotionGan | LandmarkGan, setup: Setup) -> Side:
+    """The processor time of all threads for one batch, while no step runs."""
+    batches = iter(setup.dataset(model))
+
+    def seconds() -> float:
+        start = time.process_time()
+        for _ in range(_HOST_BATCHES):
+            next(batches)
+        return (time.process_time() - start) / _HOST_BATCHES
+
+    seconds()
+    return Side([], seconds)
+
+
+def motion_batch(setup: Setup, _: str) -> Side:
+    return _host(MotionGan(setup.gan, setup.grids), setup)
+
+
+def landmark_batch(setup: Setup, _: str) -> Side:
+    settings = replace(setup.landmarks, batch_size=LandmarkSettings.batch_size)
+    return _host(LandmarkGan(settings, setup.canvas), setup)
 
 
 def sampling(setup: Setup, side: str) -> Side:
     model, image = setup.motion_model(), setup.motion_records().image("case0")
-    if side == OURS:
+    if side != stock.STOCK:
 
         def sample() -> np.ndarray:
             return next(model.chunks(image, CHUNK, seed=0))
     else:
-        generator, conditioner = map(in_stock_layers, model.samplers[0].networks.values())
+        generator, conditioner = model.samplers[0].networks.values()
 
         def sample() -> np.ndarray:
             rng = np.random.default_rng(0).spawn(2)[1]
@@ -161,8 +177,9 @@ def detection(setup: Setup, side: str) -> Side:
     """`side` may also be onnx: the stock network as it is, in ONNX Runtime."""
     detector, size = setup.landmark_model(), setup.canvas.size
     pixels = np.random.default_rng(0).integers(0, 256, (1, size, size), np.uint8)
-    run: Callable[[], Any] = partial(detector.batch_maps, pixels)
-    if side != OURS:
+    run: Callable[[], Any] = partial(detector.maps, pixels[0])
+    if side in (stock.STOCK, "onnx"):
+        stock.switch_off(stock.STOCK)
         logits, image = detector.network.output, pixels[..., None] / np.float32(255)
         network = keras.Model(detector.network.input, stock.probabilities(logits))
         run = partial(network.predict_on_batch, image)
@@ -192,6 +209,7 @@ def solve(setup: Setup, side: str) -> Side:
 if __name__ == "__main__":
     case, size, name, folder = sys.argv[1:]
     keras.utils.set_random_seed(0)
+    stock.switch_off(name)
     side = globals()[case](Setup(size, Path(folder)), name)
     print(json.dumps(side.check), flush=True)
     for _ in sys.stdin:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.cases import from_memory
 from benchmarks.setups import Setup
-from cganmotion.gan.model import MotionGan
+from cganmotion import MotionGan
 from data_tools.reporting.tables import markdown_table
 from landmark_net.gan import LandmarkGan
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.generated import write_frames, write_patients
+from cganmotion import MotionGan
 from cganmotion.commands.data import TrainingData
 from cganmotion.gan.ensemble import Ensemble
-from cganmotion.gan.model import MotionGan
 from cganmotion.settings import GanSettings
 from cganmotion.training import train_cgan
 from data_tools.commands.flags import parse_flags
@@ -25,8 +25,8 @@ from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net.commands.train_landmarks import Options
+from landmark_net.detection.inference import LandmarkDetector
 from landmark_net.gan import LandmarkGan
-from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import LandmarkSettings
 from landmark_net.training import train_landmarks
 

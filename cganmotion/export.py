@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from cganmotion.basis.model import BasisModel
-from cganmotion.gan.ensemble import Ensemble, Sampler
+from cganmotion.extensions.basis import BasisModel
+from cganmotion.gan.ensemble import Ensemble, FoldedSampler, Sampler
 from cganmotion.gan.layers import Resizing3D
 from cganmotion.model import TrainedModel
 from data_tools.training import Tensor
@@ -20,18 +20,18 @@ from data_tools.training.layers import folded
 
 
 def export_motion(model: TrainedModel, folder: Path | str) -> None:
-    function, weights, extra = graph_of(model)
+    function, weights, extra = graph_of(model, for_cpu=False)
     description = {**asdict(model.grids), "synthetic": model.run.synthetic, **extra}
     export(function, weights, Path(folder), description)
 
 
-def graph_of(model: TrainedModel) -> tuple[Any, list, dict]:
+def graph_of(model: TrainedModel, for_cpu: bool) -> tuple[Any, list, dict]:
     """A function of a prepared `image` (1, X, Y, Z, 1) that gives `displacement` in mm.
 
     With it come its weights, and what a caller needs to draw its other inputs.
     """
     if isinstance(model, Ensemble):
-        return _ensemble_graph(model)
+        return _ensemble_graph(model, for_cpu)
     assert isinstance(model, BasisModel)
     return _basis_graph(model)
 
@@ -46,17 +46,20 @@ def _as_network_sees(image: Tensor, size: int) -> Tensor:
     return centred / ops.sqrt(ops.mean(centred * centred))
 
 
-def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
+def _ensemble_graph(model: Ensemble, for_cpu: bool) -> tuple[Any, list, dict]:
     """The caller draws `member` from the priors, and unit Gaussian `noise` for each sample."""
     noise_spec = tf.TensorSpec((None, model.settings.noise_size), name="noise")
     # The members share one architecture, so choosing a member is choosing its weights.
     members = [
-        Sampler(one.conditioner and folded(one.conditioner)[0], folded(one.generator)[0])
+        FoldedSampler(
+            Sampler(one.conditioner and folded(one.conditioner)[0], one.generator), for_cpu
+        )
         for one in model.samplers
     ]
+    weights = (Sampler(one.sampler.conditioner, one.generator).weights for one in members)
     stacked = [
         (alike[0], np.stack([weight.numpy() for weight in alike]))
-        for alike in zip(*(one.weights for one in members), strict=True)
+        for alike in zip(*weights, strict=True)
     ]
 
     @tf.function(
@@ -65,9 +68,8 @@ def _ensemble_graph(model: Ensemble) -> tuple[Any, list, dict]:
     def sample(image: Tensor, noise: Tensor, member: Tensor) -> dict[str, Tensor]:
         chosen = [(weight, tf.gather(values, member)) for weight, values in stacked]
         with keras.StatelessScope(chosen):
-            fields = members[0](
-                {"noise": noise, "image": _as_network_sees(image, model.image_size)}
-            )
+            features = members[0].sampler.condition(_as_network_sees(image, model.image_size))
+            fields = members[0].fields(noise, features)
         return {"displacement": model.scale_mm * fields}
 
     return sample, [], {"priors": model.priors.tolist()}

@@ -5,36 +5,36 @@ from pathlib import Path
 
 import numpy as np
 
-from cganmotion.draws import coefficient_chunks, mixture_chunks
-from cganmotion.gan.groups import priors
+from cganmotion.extensions.modes import coefficient_chunks
+from cganmotion.gan.groups import mixture_chunks, priors
 from cganmotion.model import TrainedModel
 from cganmotion.runs import NETWORK, POPULATION, BasisRun, GanRun, MotionRun
 from data_tools.errors import reading
 from data_tools.geometry import Volume
 from data_tools.training.checkpoints import load_arrays, weights_file
-from data_tools.training.frozen import frozen_copy
+from data_tools.training.onnx_cache import cached_runner
 from data_tools.training.runs import open_run
 from data_tools.training.startup import import_tensorflow_quietly
 
 # Of a GAN. For more, TensorFlow's quicker 3D convolutions make up for its start.
-_MOST_FROZEN_SAMPLES = 4096
+_MOST_ONNX_SAMPLES = 4096
 
 
 def load_model(path: Path | str, samples: int | None = None) -> TrainedModel:
     """Told that only a few `samples` are wanted, it draws the same ones without TensorFlow."""
     run: MotionRun = open_run(path, GanRun, BasisRun)
     run.announce()
-    if samples is not None and (samples <= _MOST_FROZEN_SAMPLES or isinstance(run, BasisRun)):
-        return FrozenModel(run)
+    if samples is not None and (samples <= _MOST_ONNX_SAMPLES or isinstance(run, BasisRun)):
+        return OnnxModel(run)
     return _in_keras(run)
 
 
-def freeze(run: MotionRun) -> None:
+def cache_for_onnx(run: MotionRun) -> None:
     """Makes a finished run's copy for ONNX Runtime now, so that its first use need not."""
-    FrozenModel(run)
+    OnnxModel(run)
 
 
-class FrozenModel(TrainedModel):
+class OnnxModel(TrainedModel):
     """The graph that `export_motion` writes, in ONNX Runtime."""
 
     label = "Motion model"
@@ -50,7 +50,7 @@ class FrozenModel(TrainedModel):
             with reading(sources[-1], "a basis model's population"):
                 population = load_arrays(sources[-1], "coefficients", "bandwidth")
                 self._blurred = population["coefficients"], float(population.get("bandwidth", 0))
-        self._sample = frozen_copy(Path(__file__).parent, run, sources, self._convert)
+        self._sample = cached_runner(Path(__file__).parent, run, sources, self._convert)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         run, array = self.run, np.ascontiguousarray(image.array[None, ..., None], np.float32)
@@ -71,12 +71,12 @@ class FrozenModel(TrainedModel):
         from cganmotion.export import graph_of
         from data_tools.training.export import to_onnx
 
-        return to_onnx(graph_of(model)[0])
+        return to_onnx(graph_of(model, for_cpu=True)[0])
 
 
 def _in_keras(run: MotionRun) -> TrainedModel:
     import_tensorflow_quietly()
-    from cganmotion.basis.model import BasisModel
+    from cganmotion.extensions.basis import BasisModel
     from cganmotion.gan.ensemble import Ensemble
 
     if isinstance(run, GanRun):

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cganmotion.gan.groups import Member
 from cganmotion.settings import BasisSettings, Folds, GanSettings
 from data_tools.errors import InputError, Problems
-from data_tools.identity import Seen
+from data_tools.identity import KnownPatients
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.training.runs import Run
 from data_tools.training.splits import fold_split
@@ -15,14 +14,29 @@ from data_tools.training.splits import fold_split
 NETWORK, POPULATION = "network", "population.npz"
 
 
+@dataclass(frozen=True)
+class Member:
+    """One GAN of the ensemble."""
+
+    index: int
+    groups: list[int]  # Its own, and any that were too small for a GAN of their own.
+    size: int
+
+    @property
+    def name(self) -> str:
+        return f"member{self.index}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class MotionRun(Run):
     grids: MotionGrids
     training_images: list[str]  # Hashes, by which a training patient is known under any name.
 
     @property
-    def seen(self) -> Seen:
-        own = Seen(tuple(self.split["train"]), tuple(self.training_images), self.signatures)
+    def seen(self) -> KnownPatients:
+        own = KnownPatients(
+            tuple(self.split["train"]), tuple(self.training_images), self.signatures
+        )
         return own + self.inherited
 
     def require_grids(self, records: MotionRecords) -> None:
@@ -67,7 +81,7 @@ def split_of(records: MotionRecords, folds: Folds) -> dict[str, list[str]]:
         records.patients, folds.folds, folds.fold, folds.split_seed, folds.validation_patients
     )
     trained = {name: records.seen([name]) for name in split["train"]}
-    everyone = sum(trained.values(), Seen())
+    everyone = sum(trained.values(), KnownPatients())
     for name in split["validation"] + split["test"]:
         if records.is_among(name, everyone):
             twin = next(twin for twin, seen in trained.items() if records.is_among(name, seen))

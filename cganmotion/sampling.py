@@ -1,13 +1,14 @@
 """Writes a model's samples for one MR, a chunk at a time."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import h5py
 import numpy as np
 from tqdm import tqdm
 
-from cganmotion.model import TrainedModel
+from cganmotion.model import CHUNK, TrainedModel
 from cganmotion.moments import Moments
 from cganmotion.settings import SampleSettings
 from data_tools.errors import InputError
@@ -30,12 +31,13 @@ def write_samples(
     image = model.grids.prepare(mr, settings.centre_mm, path)
     grid, moments = model.grids.field_grid(image.grid.centre), Moments()
 
-    def fields() -> Iterator[np.ndarray]:
-        chunks = model.chunks(image, settings.samples, settings.seed)
-        each = (field for chunk in chunks for field in chunk)
-        for field in tqdm(each, "Sampling", settings.samples, unit="field", disable=None):
-            moments.add(field[None])
-            yield field
+    def chunks() -> Iterator[np.ndarray]:
+        with tqdm(desc="Sampling", total=settings.samples, unit="field", disable=None) as bar:
+            for chunk in model.chunks(image, settings.samples, settings.seed):
+                if settings.summary:
+                    moments.add(chunk)
+                yield chunk
+                bar.update(len(chunk))
 
     if output.suffix.lower() in (".h5", ".hdf5"):
         if settings.warped:
@@ -49,15 +51,15 @@ def write_samples(
                 stored = file.create_dataset(
                     "displacement", (settings.samples, *grid.shape, 3), "f4"
                 )
-                for index, field in enumerate(fields()):
-                    stored[index] = field
+                for index, chunk in enumerate(chunks()):
+                    stored[index * CHUNK : index * CHUNK + len(chunk)] = chunk
                 if settings.summary:
                     file.update(_summary(moments))
         return
     stamp = str(Provenance(sampled=True, synthetic=model.run.synthetic))
     digits = max(4, len(str(settings.samples - 1)))
     with atomic_folder(output, replaces=_KIND) as partial:
-        for index, field in enumerate(fields()):
+        for index, field in enumerate(chain.from_iterable(chunks())):
             write_volume(partial / f"sample_{index:0{digits}d}.nii.gz", Volume(field, grid), stamp)
             if settings.warped:
                 warped = partial / f"warped_{index:0{digits}d}.nii.gz"

@@ -19,6 +19,8 @@ from data_tools.settings import (
 
 @dataclass(frozen=True, kw_only=True)
 class Folds(Settings):
+    title = "Folds of patients"
+
     folds: int = setting(10, "Folds of patients; 1 trains on everyone.", within=(1, 10**4))
     fold: int = setting(0, "The fold to hold out, from 0.", within=(0, 10**4))
     validation_patients: int = setting(
@@ -29,6 +31,8 @@ class Folds(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation(Settings):
+    title = "Augmentation"
+
     shift_mm: float = setting(5.0, "Largest random shift along each axis.", within=(0, 50))
     rotation_deg: float = setting(5.0, "Largest random rotation about each axis.", within=(0, 45))
     stretch: float = setting(0.05, "Largest random change of each length.", within=(0, 0.5))
@@ -43,7 +47,9 @@ _METHOD = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class GanSettings(Augmentation, Folds):
+class GanNetworks(Settings):
+    title = "Networks"
+
     ensemble: bool = setting(True, "Section 3's eight GANs; --noensemble trains a single one.")
     conditioned: bool = setting(True, "Use the MR; --noconditioned is the paper's ablation.")
     image_mm: float | None = setting(
@@ -60,6 +66,31 @@ class GanSettings(Augmentation, Folds):
     minibatch_features: int = setting(300, "Features that D projects to.", within=(1, 4096))
     minibatch_kernels: int = setting(5, "Kernels of the minibatch layer.", within=(1, 512))
     minibatch_dimensions: int = setting(100, "Length of each such kernel.", within=(1, 512))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Departures(Settings):
+    title = "Beyond the paper"
+
+    paired_modes: int = setting(0, "Entries of z that describe the field of Eq. 1.", within=(0, 64))
+    joint_conditioner: bool = setting(False, "C learns from Eq. 1, not Eq. 3.")
+    mirror: bool = setting(False, "Also train on left-right mirror images.")
+    cosine_decay: bool = setting(False, "The rates fall to 0 over the steps.")
+    instance_noise: float = setting(
+        0.0, "SD of noise on the scaled fields that D sees.", within=(0, 1)
+    )
+    average_decay: float = setting(
+        0.0, "Sample from a moving average of G and C.", within=(0, 0.99999)
+    )
+    shared_steps: int = setting(
+        0, "Start members from one GAN trained this long.", within=(0, 10**9)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanSettings(Departures, Augmentation, Folds, GanNetworks):
+    title = "Losses and training"
+
     real_label: float = setting(0.9, "D's target for real fields.", within=(0.5, 1))
     l2_weight: float = setting(0.01, "Lambda of Eq. 1.", within=(0, 1e6))
     l2_reduction: str = setting(
@@ -77,21 +108,6 @@ class GanSettings(Augmentation, Folds):
     conditioner_rate: float | None = setting(None, "Another rate for C.", within=(0, 1e30))
     batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
     steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
-    paired_modes: int = setting(
-        0, "Beyond the paper: entries of z that describe the field of Eq. 1.", within=(0, 64)
-    )
-    joint_conditioner: bool = setting(False, "Beyond the paper: C learns from Eq. 1, not Eq. 3.")
-    mirror: bool = setting(False, "Beyond the paper: also train on left-right mirror images.")
-    cosine_decay: bool = setting(False, "Beyond the paper: the rates fall to 0 over the steps.")
-    instance_noise: float = setting(
-        0.0, "Beyond the paper: SD of noise on the scaled fields that D sees.", within=(0, 1)
-    )
-    average_decay: float = setting(
-        0.0, "Beyond the paper: sample from a moving average of G and C.", within=(0, 0.99999)
-    )
-    shared_steps: int = setting(
-        0, "Beyond the paper: start members from one GAN trained this long.", within=(0, 10**9)
-    )
     precision: str = precision_setting()
     seed: int = seed_setting()
 
@@ -107,6 +123,12 @@ class GanSettings(Augmentation, Folds):
         return changed + (["weight_decay_form"] if self.weight_decay_form == "decoupled" else [])
 
     @property
+    def extends_the_step(self) -> bool:
+        """Whether the step or its data are ours, and so need `PairedGan`."""
+        ours = (self.paired_modes, self.joint_conditioner, self.mirror)
+        return any((*ours, self.instance_noise, self.average_decay))
+
+    @property
     def label(self) -> str:
         kind = "ensemble" if self.ensemble else "GAN" if self.departures else "single GAN"
         owner = "Our" if self.departures else "The paper's"
@@ -119,6 +141,8 @@ class GanSettings(Augmentation, Folds):
 
 @dataclass(frozen=True, kw_only=True)
 class BasisSettings(Augmentation, Folds):
+    title = "The model and its training"
+
     shift_mm: float = setting(8.0, "Largest random shift along each axis.", within=(0, 50))
     rotation_deg: float = setting(0.0, "Largest random rotation about each axis.", within=(0, 45))
     modes: int = setting(6, "Modes of motion beside the mean.", within=(1, 64))
@@ -135,7 +159,7 @@ def centre_setting() -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class SampleSettings(Settings):
-    samples: int = setting(10, "Fields to draw.", within=(1, 10**6))
+    samples: int = setting(10, "Dense displacement fields (DDFs) to draw.", within=(1, 10**6))
     centre_mm: tuple[float, float, float] | None = centre_setting()
     summary: bool = setting(False, "Also write the mean field and the spread about it.")
     warped: bool = setting(False, "Also write the MR as each sample deforms it.")
@@ -170,6 +194,8 @@ MODELS = ("ensemble", "single", "unconditioned", "basis", "pca")
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring(Settings):
+    title = "Scoring"
+
     samples: int = setting(10_000, "Samples for each patient.", within=(1, 10**7))
     glands: Path | None = setting(
         None, "One folder per patient, each with gland.*: adds the errors inside the gland."
@@ -183,6 +209,8 @@ class Scoring(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Scoring):
+    title = "The experiment"
+
     models: tuple[str, ...] = setting(MODELS, "Models to compare.", choices=MODELS)
     only_folds: tuple[int, ...] = setting((), "Run these folds alone.", within=(0, 10**4))
     basis_steps: int = setting(BasisSettings.steps, "train_basis's --steps.", within=(1, 10**9))

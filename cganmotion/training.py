@@ -8,19 +8,19 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from cganmotion import MotionGan
 from cganmotion.evaluation.curves import motion_report
 from cganmotion.evaluation.figures import conditioner_figure
 from cganmotion.gan import groups
 from cganmotion.gan.layers import network_image
-from cganmotion.gan.model import MotionGan
-from cganmotion.runs import GanRun, split_of
+from cganmotion.runs import GanRun, Member, split_of
 from cganmotion.settings import GanSettings
 from data_tools.motion_records import MotionRecords
 from data_tools.settings import Execution
 from data_tools.training.callbacks import Report
 from data_tools.training.checkpoints import CHECKPOINT, load_weights
 from data_tools.training.devices import strategy_for
-from data_tools.training.jobs import Job, copy_weights
+from data_tools.training.jobs import TrainingJob, copy_weights
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def start_run(
     """Fixes the split, the scale and the members, from training patients alone."""
     split = split_of(records, settings)
     labels = np.concatenate([records.groups[patient] for patient in split["train"]])
-    members = [groups.Member(0, _EVERY_GROUP, len(labels))]
+    members = [Member(0, _EVERY_GROUP, len(labels))]
     if settings.ensemble:
         members = groups.partition(labels, smallest=settings.batch_size)
     scale_mm, source = records.scale_mm(split["train"]), None
@@ -80,8 +80,10 @@ def train_cgan(
     if not chosen:
         log.warning("This run has no member %d, so there is nothing to train.", member)
         return run
-    jobs = [(Job(run, SHARED, settings.shared_steps, execution, callbacks), _EVERY_GROUP)]
-    jobs += [(Job(run, m.name, settings.steps, execution, callbacks), m.groups) for m in chosen]
+    jobs = [(TrainingJob(run, SHARED, settings.shared_steps, execution, callbacks), _EVERY_GROUP)]
+    jobs += [
+        (TrainingJob(run, m.name, settings.steps, execution, callbacks), m.groups) for m in chosen
+    ]
     for index, (job, its_groups) in enumerate(jobs):
         later_steps = sum(later.steps_left for later, _ in jobs[index + 1 :])
         _train(run, records, replace(job, later_steps=later_steps), its_groups)
@@ -90,17 +92,19 @@ def train_cgan(
 
 def train_shared(run: GanRun, records: MotionRecords, execution: Execution) -> None:
     """Beyond the paper: one GAN on every group, which the members then start from."""
-    _train(run, records, Job(run, SHARED, run.settings.shared_steps, execution), _EVERY_GROUP)
+    _train(
+        run, records, TrainingJob(run, SHARED, run.settings.shared_steps, execution), _EVERY_GROUP
+    )
 
 
-def train_member(
-    run: GanRun, records: MotionRecords, member: groups.Member, execution: Execution
-) -> None:
+def train_member(run: GanRun, records: MotionRecords, member: Member, execution: Execution) -> None:
     """After `train_shared`."""
-    _train(run, records, Job(run, member.name, run.settings.steps, execution), member.groups)
+    _train(
+        run, records, TrainingJob(run, member.name, run.settings.steps, execution), member.groups
+    )
 
 
-def _train(run: GanRun, records: MotionRecords, job: Job, its_groups: list[int]) -> None:
+def _train(run: GanRun, records: MotionRecords, job: TrainingJob, its_groups: list[int]) -> None:
     if not job.steps_left:
         return
     with strategy_for(job.execution, run.settings.batch_size).scope():

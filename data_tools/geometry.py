@@ -1,9 +1,11 @@
 """Arrays that carry their place in the patient. Every position and vector is in mm, in RAS."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy  # Loads each part when it is first used, which one frame's detection never does.
+import shapely
 from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import aff2axcodes
 from numpy.typing import ArrayLike
@@ -132,6 +134,16 @@ def axis_directions(letters: str, flag: str) -> np.ndarray:
     return directions
 
 
+def fill(outline: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels (rows, columns) whose centres lie inside an outline of (x, y), or on it."""
+    mask, polygon = np.zeros(shape, bool), shapely.Polygon(outline)
+    low, high = np.clip([outline.min(axis=0), outline.max(axis=0) + 1], 0, shape[::-1]).astype(int)
+    y, x = np.ogrid[low[1] : high[1], low[0] : high[0]]
+    shapely.prepare(polygon)
+    mask[y, x] = shapely.intersects_xy(polygon, x, y)
+    return mask
+
+
 def without_holes(mask: np.ndarray, slices: int | None = None) -> np.ndarray:
     """As `binary_fill_holes`, which is several times slower; in each slice along axis `slices`."""
     touching = scipy.ndimage.generate_binary_structure(mask.ndim, 1)
@@ -179,9 +191,16 @@ def warp(image: Volume, field: Volume) -> Volume:
 
 def jacobian_determinants(fields: np.ndarray, spacing_mm: float) -> np.ndarray:
     """det(I + grad u) for fields (N, X, Y, Z, 3) on a cube. At or below zero, tissue folds."""
-    (a, b, c), (d, e, f), (g, h, i) = (
-        np.gradient(np.ascontiguousarray(component), spacing_mm, axis=(1, 2, 3))
+    rows = [
+        list(np.gradient(np.ascontiguousarray(component), spacing_mm, axis=(1, 2, 3)))
         for component in np.moveaxis(fields, -1, 0)
-    )
-    a, e, i = a + 1, e + 1, i + 1
+    ]
+    for axis in range(3):
+        rows[axis][axis] += 1
+    return determinants(rows)
+
+
+def determinants(matrices: Sequence | np.ndarray) -> np.ndarray:
+    """Of 3 x 3 matrices whose entries are arrays. NumPy's own is far slower on so many."""
+    (a, b, c), (d, e, f), (g, h, i) = matrices
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)

@@ -52,7 +52,7 @@ def _bits(signatures: Iterable[str]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Seen:
+class KnownPatients:
     """The patients that shaped a model, and their images."""
 
     patients: tuple[str, ...] = ()
@@ -60,9 +60,9 @@ class Seen:
     # Runs of format version 1 have none, and know exact copies alone.
     signatures: tuple[str, ...] = field(default=(), compare=False)
 
-    def __add__(self, other: "Seen | None") -> "Seen":
-        other = other or Seen()
-        return Seen(
+    def __add__(self, other: "KnownPatients | None") -> "KnownPatients":
+        other = other or KnownPatients()
+        return KnownPatients(
             self.patients + other.patients,
             self.hashes + other.hashes,
             self.signatures + other.signatures,

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.glands import mended_mask
-from data_tools.identity import Seen, signature
+from data_tools.identity import KnownPatients, signature
 from data_tools.io.records import Records, Shard
 from data_tools.settings import Settings, setting
 from data_tools.volumes import read_mask_in, require_volume
@@ -21,6 +21,8 @@ from data_tools.volumes import read_mask_in, require_volume
 @dataclass(frozen=True, kw_only=True)
 class MotionGrids(Settings):
     """The cube that image and field share."""
+
+    title = "The grids"
 
     fov_mm: float = setting(120.0, "Side of the cube round the MR's centre.", within=(10, 500))
     image_mm: float = setting(2.0, "Spacing of the image.", within=(0.5, 20))
@@ -130,15 +132,15 @@ class MotionRecords(Records):
         path = require_volume(glands / patient, "gland")
         return mended_mask(read_mask_in(path, self.image(patient), labels, least=0.5), path)
 
-    def seen(self, patients: Sequence[str]) -> Seen:
+    def seen(self, patients: Sequence[str]) -> KnownPatients:
         for patient in set(patients) - set(self._signatures):
             self._signatures[patient] = signature(self.image(patient).array)
         hashes, signatures = (
             [each[p] for p in patients] for each in (self.image_hashes, self._signatures)
         )
-        return Seen(tuple(patients), tuple(hashes), tuple(signatures))
+        return KnownPatients(tuple(patients), tuple(hashes), tuple(signatures))
 
-    def is_among(self, patient: str, seen: Seen) -> bool:
+    def is_among(self, patient: str, seen: KnownPatients) -> bool:
         """By name, or by a copy of the MR."""
         image = self.image(patient).array
         return seen.has_name(patient) or seen.has_image(self.image_hashes[patient], image)

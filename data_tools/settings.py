@@ -56,6 +56,8 @@ class Settings:
 class Execution(Settings):
     """How a training job runs. These may change between one start and the next."""
 
+    title = "How it runs"
+
     checkpoint_every: int = setting(250, "Steps between checkpoints.", within=(1, 10**9))
     gpus: int = setting(1, "GPUs that share each batch, where there are any.", within=(1, 64))
     xla: str = setting(
@@ -74,6 +76,8 @@ def precision_setting() -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepGeometry(Settings):
+    title = "Placing frames that state no position"
+
     spacing_mm: tuple[float, ...] = setting((), "Spacing, or x,y, of frames that state none.")
     frame_step_mm: float | None = setting(
         None, "Stack 2D frames this far apart; negative if they run to the feet.", within=(-20, 20)

@@ -9,14 +9,14 @@ from nibabel.affines import apply_affine
 from nibabel.orientations import io_orientation
 from numpy.typing import ArrayLike
 
+from data_tools import placement
+from data_tools.compounding import compounded
 from data_tools.errors import InputError
+from data_tools.frame_files import given_spacing, read_frames
 from data_tools.geometry import Grid, Volume
-from data_tools.io.frame_files import given_spacing, read_frames
 from data_tools.io.frames import Frames, regular_affine
 from data_tools.io.tables import Row
 from data_tools.settings import SweepGeometry
-from data_tools.ultrasound import placement
-from data_tools.ultrasound.compounding import compounded
 
 SPLIT_SCREEN = (
     "the screen is split into several planes. Say which to use, from 1 at the top left, with "
@@ -108,29 +108,30 @@ def row_geometry(row: Row, given: SweepGeometry = SweepGeometry()) -> SweepGeome
     return replace(given, spacing_mm=row_spacing(row) or given.spacing_mm, plane=plane)
 
 
-def read_sweep(path: Path | str, spacing_mm: ArrayLike | None = None) -> Sweep:
-    """`spacing_mm`, one value or (x, y), is for files that do not state their own."""
-    given = () if spacing_mm is None else tuple(np.ravel(spacing_mm).astype(float).tolist())
-    return open_sweep(path, SweepGeometry(spacing_mm=given))
+def read_sweep(
+    path: Path | str, spacing_mm: ArrayLike | None = None, geometry: SweepGeometry = SweepGeometry()
+) -> Sweep:
+    """A file, or a folder of its frames, placed in space if it or `geometry` says how.
+
+    `spacing_mm`, one value or (x, y), is for files that do not state their own.
+    """
+    if spacing_mm is not None:
+        geometry = replace(geometry, spacing_mm=tuple(np.ravel(spacing_mm).astype(float).tolist()))
+    return sweep_of_frames(Path(path), read_frames(Path(path), geometry), geometry)
 
 
-def open_sweep(path: Path | str, geometry: SweepGeometry) -> Sweep:
-    """A file, or a folder of its frames, placed in space if it or `geometry` says how."""
-    return as_sweep(Path(path), read_frames(Path(path), geometry), geometry)
+def read_placed_sweep(path: Path | str, geometry: SweepGeometry) -> Sweep:
+    """`read_sweep`, which asks for whatever it needs to place the frames."""
+    return placed_sweep_of(Path(path), read_frames(Path(path), geometry), geometry)
 
 
-def read_stack(path: Path | str, geometry: SweepGeometry) -> Sweep:
-    """`open_sweep`, which asks for whatever it needs to place the frames."""
-    return as_stack(Path(path), read_frames(Path(path), geometry), geometry)
-
-
-def as_stack(path: Path, stored: Frames, geometry: SweepGeometry) -> Sweep:
-    if stored.uncalibrated or not (sweep := as_sweep(path, stored, geometry)).is_placed:
+def placed_sweep_of(path: Path, stored: Frames, geometry: SweepGeometry) -> Sweep:
+    if stored.uncalibrated or not (sweep := sweep_of_frames(path, stored, geometry)).is_placed:
         raise placement.what_is_missing(path, stored)
     return sweep
 
 
-def as_sweep(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0) -> Sweep:
+def sweep_of_frames(path: Path, stored: Frames, geometry: SweepGeometry, first: int = 0) -> Sweep:
     """`first` is the number of the first of these frames in a longer sweep."""
     planes = stored.planes
     if geometry.plane:

@@ -1,6 +1,5 @@
 """Reads and writes volumes, masks and fields that have a place in the patient."""
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,13 +13,12 @@ from data_tools.io.dicom import dicom_files, read_dicom
 from data_tools.io.files import atomic_file, has_suffix, visible
 from data_tools.io.frames import regular_affine
 from data_tools.io.image_files import MM_PER_UNIT, VOLUME_SUFFIXES, open_nifti, read_image_file
+from data_tools.io.labels import GLAND, select
 from data_tools.io.segmentations import read_organ
-from data_tools.io.segments import GLAND, select
 from data_tools.io.sequences import is_sequence
 from data_tools.io.text import binary_kind
 
 DISPLACEMENT_INTENT = 1006
-_GZIP_HEADER = 16
 # In the header of a field that was resampled here, so that it never passes for a result.
 DERIVED = "derived by prostate-biopsy-models; not a simulation"
 
@@ -181,12 +179,7 @@ def write_volume(path: Path | str, volume: Volume, description: str = "") -> Non
         image.header.set_intent(DISPLACEMENT_INTENT)
     image.header["descrip"] = description
     with atomic_file(path) as partial:
-        if has_suffix(path, (".nii.gz",)):
-            # Voxels repeat in runs or hardly at all, so gzip's search for phrases only costs time.
-            packer = zlib.compressobj(wbits=_GZIP_HEADER + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
-            partial.write_bytes(packer.compress(image.to_bytes()) + packer.flush())
-        else:
-            nib.save(image, partial)
+        nib.save(image, partial)
 
 
 def to_itk(volume: Volume) -> sitk.Image:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import data_tools  # noqa: F401  Sets TensorFlow's defaults before anything imports it.
 
 if TYPE_CHECKING:
+    from landmark_net.detection.inference import LandmarkDetector
     from landmark_net.gan import LandmarkGan
-    from landmark_net.inference import LandmarkDetector
 
 __all__ = ["LandmarkDetector", "LandmarkGan"]
-_MODULES = {"LandmarkDetector": "inference", "LandmarkGan": "gan"}
+_MODULES = {"LandmarkDetector": "detection.inference", "LandmarkGan": "gan"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from data_tools.identity import Seen
+from data_tools.identity import KnownPatients
 from data_tools.io.files import write_json
 from data_tools.io.outputs import atomic_folder
 from data_tools.io.provenance import NOTICE
@@ -17,8 +17,8 @@ from data_tools.reporting.tables import markdown_table, write_csv
 from data_tools.ultrasound.contours import LANDMARKS, closed_spline
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net import metrics
+from landmark_net.detection.inference import LandmarkDetector
 from landmark_net.figures import Overlay, overlay_figure
-from landmark_net.inference import LandmarkDetector
 from landmark_net.settings import VARIANTS
 
 _OVERLAYS = 12
@@ -80,7 +80,9 @@ def evaluate(
             summaries = {"Noise": metrics.summarise_errors(noise), **summaries}
         patients = sorted({frame.patient for frame in frames})
         cropped = sum(not records.canvas.contains(frame.points).all() for frame in frames)
-        held_out = not any(map(Seen(tuple(detectors[0].run.split["train"])).has_name, patients))
+        held_out = not any(
+            map(KnownPatients(tuple(detectors[0].run.split["train"])).has_name, patients)
+        )
         content = {"synthetic": synthetic, "frames": len(frames), "patients": patients}
         content |= {"held_out": held_out, "cropped_frames": cropped}
         write_json(partial / "metrics.json", {**content, "models": summaries})
@@ -100,7 +102,7 @@ def evaluate(
 
 
 def _interpolated(
-    seen: Seen, records: UltrasoundRecords, frames: Sequence[Frame]
+    seen: KnownPatients, records: UltrasoundRecords, frames: Sequence[Frame]
 ) -> np.ndarray | None:
     """Straight lines between each sweep's annotated frames; None if a sweep has none here."""
     annotated: dict[tuple[str, str | None], list[Frame]] = {}

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from data_tools.reporting.figures import draw_scale_bar, panels
-from data_tools.reporting.overlays import POINTS_COLOUR, TRUTH_COLOUR
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import closed_spline
+from data_tools.ultrasound.overlays import POINTS_COLOUR, TRUTH_COLOUR
 from data_tools.ultrasound.records import Frame
-from landmark_net.decoding import CLASSES
+from landmark_net.settings import CLASSES
 
 _CONTOUR_COLOUR = (0.1, 0.4, 1.0)
 

@@ -1,6 +1,6 @@
-"""The three variants, and the step that alternates between D and S."""
+"""The three variants of section 2, and the step that updates D, then the detector S."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,24 +9,24 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from data_tools.acceleration import accelerate
 from data_tools.errors import InputError
 from data_tools.sweeps import Sweep
 from data_tools.training import Tensor
 from data_tools.training.layers import precision, seeded, serializable
-from data_tools.training.trainer import Logs, Trainer
+from data_tools.training.rates import adam
+from data_tools.training.trainer import Batch, Logs, Loss, Trainer
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.records import UltrasoundRecords
 from landmark_net import losses
+from landmark_net.augmentation import augmented
 from landmark_net.dataset import landmark_dataset
-from landmark_net.decoding import CLASSES
-from landmark_net.inference import Detection, FrameDetector
-from landmark_net.maps import keras_maps, probabilities
+from landmark_net.detection.inference import Detection, FrameDetector
+from landmark_net.detection.maps import keras_maps, probabilities
 from landmark_net.networks import build_detector, build_discriminator
 from landmark_net.runs import split_of
-from landmark_net.settings import LandmarkSettings
+from landmark_net.settings import CLASSES, LandmarkSettings
 from landmark_net.targets import contour_targets, landmark_targets
-
-Loss = Callable[..., Tensor]
 
 
 @serializable
@@ -44,20 +44,86 @@ class LandmarkGan(Trainer):
     ) -> None:
         super().__init__([settings.seed], **kwargs)
         self.settings, self.canvas = settings, canvas
+        self.sigma = settings.sigma_mm / canvas.spacing_mm
         rng = np.random.default_rng(self.seed)
         with precision(settings.precision):
             self.detector = detector or seeded(build_detector(settings, canvas.size), rng)
             self.discriminator = discriminator
             if settings.variant == "adversarial" and discriminator is None:
                 self.discriminator = seeded(build_discriminator(settings, canvas.size), rng)
-        self.frame_detector = FrameDetector(
-            keras_maps(self.detector, canvas.size), canvas, settings.sigma_mm
-        )
+        for network in self.networks.values():
+            accelerate(network)
+        maps = keras_maps(self.detector, canvas.size)
+        self.frame_detector = FrameDetector(maps, canvas, settings.sigma_mm)
+
+    def train_step(self, data: Batch) -> Logs:
+        """`data` has `image`, `points` and, except for the baseline, `outline`."""
+        image, classes, contour = self.image_and_labels(*self.begin_step(data))
+        logs = {}
+
+        # S does not change before its own turn, so one pass serves both updates.
+        with tf.GradientTape() as detector_tape:
+            class_logits, contour_logits = self.logits(image, training=True)
+            predicted = ops.sigmoid(contour_logits) if self.discriminator else None
+
+        # D, by Eq. 3.
+        if self.discriminator:
+            with tf.GradientTape() as discriminator_tape:
+                real_logits = self.discriminator([image, contour], training=True)
+                fake_logits = self.discriminator([image, predicted], training=True)
+                logs["loss/discriminator"] = self.discriminator_loss(real_logits, fake_logits)
+            self.apply_gradients("discriminator", logs["loss/discriminator"], discriminator_tape)
+
+        # S, by Eq. 5: the sum of Eq. 1, 2 and 4.
+        with detector_tape:
+            loss = logs["loss/landmarks"] = self.scale * self.landmark_loss(classes, class_logits)
+            if contour is not None:
+                logs["loss/contour"] = self.scale * self.contour_loss(contour, contour_logits)
+                loss += self.settings.contour_weight * logs["loss/contour"]
+            if self.discriminator:
+                fake_logits = self.discriminator([image, predicted], training=True)
+                logs["loss/adversarial"] = self.adversarial_loss(fake_logits)
+                loss += self.adversarial_weight() * logs["loss/adversarial"]
+        self.apply_gradients("detector", loss, detector_tape)
+        return self.end_step(logs)
+
+    def test_step(self, data: Batch) -> Logs:
+        image, classes, contour = self.image_and_labels(*self.begin_test(data))
+        class_logits, contour_logits = self.logits(image, training=False)
+        logs = {"loss/landmarks": self.scale * self.landmark_loss(classes, class_logits)}
+        if contour is not None:
+            logs["loss/contour"] = self.scale * self.contour_loss(contour, contour_logits)
+        if self.discriminator:
+            both = contour, ops.sigmoid(contour_logits)
+            real_logits, fake_logits = (self.discriminator([image, one]) for one in both)
+            logs["loss/discriminator"] = self.discriminator_loss(real_logits, fake_logits)
+            logs["loss/adversarial"] = self.adversarial_loss(fake_logits)
+        return self.track(logs)
+
+    def image_and_labels(self, batch: Batch, seed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """After augmentation. The baseline has no contour."""
+        batch, size = augmented(batch, seed), self.canvas.size
+        classes = landmark_targets(batch["points"], size, self.sigma)
+        if self.settings.variant == "baseline":
+            return batch["image"], classes, None
+        return batch["image"], classes, contour_targets(batch["outline"], size, self.sigma)
+
+    def logits(self, image: Tensor, training: bool) -> list[Tensor]:
+        """Of the seven classes, and of the contour."""
+        logits = self.detector(image, training=training)
+        return ops.split(logits, [CLASSES], -1) if logits.shape[-1] > CLASSES else [logits, None]
 
     @property
-    def networks(self) -> dict[str, keras.Model]:
-        adversary = {"discriminator": self.discriminator} if self.discriminator else {}
-        return {"detector": self.detector} | adversary
+    def scale(self) -> float:
+        """Of Eq. 1 and 2, which the paper leaves open."""
+        per_pixel = self.settings.loss_per == "pixel"
+        return 1 if per_pixel else losses.per_landmark(self.canvas.size, self.sigma)
+
+    def adversarial_weight(self) -> Tensor:
+        """Lambda 2, after any ramp."""
+        ramp = self.settings.adversarial_ramp * self.settings.steps
+        step = ops.cast(self.step, "float32")
+        return self.settings.adversarial_weight * (ops.minimum(step / ramp, 1) ** 3 if ramp else 1)
 
     def compile(
         self,
@@ -70,20 +136,26 @@ class LandmarkGan(Trainer):
         **kwargs: Any,
     ) -> None:
         """What is not given is the paper's. `losses` shows what each loss is called with."""
-        given = {name: value for name, value in locals().items() if name.endswith(("zer", "loss"))}
-        self.landmark_loss = landmark_loss or losses.landmark_loss
-        self.contour_loss = contour_loss or losses.contour_loss
-        self.discriminator_loss = discriminator_loss or losses.discriminator_loss
-        self.adversarial_loss = adversarial_loss or losses.adversarial_loss
-        settings = self.settings
-        optimizers = {
-            "detector": detector_optimizer or self._adam(settings.learning_rate, 0.9),
-            "discriminator": discriminator_optimizer
-            or self._adam(settings.discriminator_rate, 0.5),
+        optimizers = {"detector": detector_optimizer, "discriminator": discriminator_optimizer}
+        given_or_default = {
+            "landmark": (landmark_loss, losses.landmark_loss),
+            "contour": (contour_loss, losses.contour_loss),
+            "discriminator": (discriminator_loss, losses.discriminator_loss),
+            "adversarial": (adversarial_loss, losses.adversarial_loss),
         }
-        logs = ["loss/landmarks"] + ([] if settings.variant == "baseline" else ["loss/contour"])
+        logs = ["loss/landmarks"] + ["loss/contour"] * (self.settings.variant != "baseline")
         logs += ["loss/discriminator", "loss/adversarial"] if self.discriminator else []
-        self.compile_networks(optimizers, logs, given, **kwargs)
+        self.compile_networks(optimizers, given_or_default, logs, **kwargs)
+
+    def default_optimizer(self, network: str) -> keras.Optimizer:
+        if network == "discriminator":
+            return adam(self.settings.discriminator_rate, self.settings.steps, beta_1=0.5)
+        return adam(self.settings.learning_rate, self.settings.steps)
+
+    @property
+    def networks(self) -> dict[str, keras.Model]:
+        adversary = {"discriminator": self.discriminator} if self.discriminator else {}
+        return {"detector": self.detector} | adversary
 
     def dataset(
         self, records: UltrasoundRecords, patients: Sequence[str] | None = None
@@ -91,12 +163,11 @@ class LandmarkGan(Trainer):
         """Endless batches from the current step on; by default, of the training patients."""
         if records.canvas != self.canvas:
             raise InputError(f"{records.folder}: has {records.canvas}, not {self.canvas}.")
-        if self.settings.sigma_mm < 0.5 * self.canvas.spacing_mm:
+        if self.sigma < 0.5:
             raise InputError(f"--sigma_mm={self.settings.sigma_mm}: is under half a pixel.")
         patients = split_of(records, self.settings)["train"] if patients is None else patients
-        return landmark_dataset(
-            records, records.frames(patients), self.settings, int(self.step.numpy())
-        )
+        frames, step = records.frames(patients), int(self.step.numpy())
+        return landmark_dataset(records, frames, self.settings, step)
 
     def detect(self, sweep: Sweep, frame: int = 0) -> Detection:
         """With the current weights."""
@@ -106,44 +177,6 @@ class LandmarkGan(Trainer):
         """From images, or a batch that has them, to maps: seven classes, then any contour."""
         return probabilities(self.detector(inputs["image"] if isinstance(inputs, dict) else inputs))
 
-    def run_step(self, batch: dict[str, Tensor], seed: Tensor, training: bool) -> Logs:
-        """`batch` has `image`, `points` and, except for the baseline, `outline`."""
-        settings, image, size = self.settings, batch["image"], self.canvas.size
-        sigma, multitask = (
-            settings.sigma_mm / self.canvas.spacing_mm,
-            settings.variant != "baseline",
-        )
-        scale = 1 if settings.loss_per == "pixel" else losses.per_landmark(size, sigma)
-        classes = landmark_targets(batch["points"], size, sigma)
-        contour = contour_targets(batch["outline"], size, sigma) if multitask else None
-        with tf.GradientTape() as tape:
-            logits = self.detector(image, training=training)
-            if multitask:
-                # Split with the classes first, the order that the loss takes them in anyway.
-                parts = ops.split(ops.moveaxis(logits, -1, 1), [CLASSES], axis=1)
-                logits, contour_logits = (
-                    ops.moveaxis(parts[0], 1, -1),
-                    ops.reshape(parts[1], (-1, size, size, 1)),
-                )
-            logs = {"loss/landmarks": (loss := scale * self.landmark_loss(classes, logits))}
-            if multitask:
-                logs["loss/contour"] = scale * self.contour_loss(contour, contour_logits)
-                loss += settings.contour_weight * logs["loss/contour"]
-            if self.discriminator:
-                predicted = ops.sigmoid(contour_logits)
-                with tape.stop_recording():
-                    logs |= self._discriminator_step(image, contour, predicted, training)
-                fake_logits = self.discriminator([image, predicted], training=training)
-                logs["loss/adversarial"] = self.adversarial_loss(fake_logits)
-                loss += self.adversarial_weight() * logs["loss/adversarial"]  # Eq. 5
-        return logs | (self.apply_gradients("detector", loss, tape) if training else {})
-
-    def adversarial_weight(self) -> Tensor:
-        """At full weight from the start, D's gradient can drown the landmarks' in a short run."""
-        ramp = self.settings.adversarial_ramp * self.settings.steps
-        step = ops.cast(self.step, "float32")
-        return self.settings.adversarial_weight * (ops.minimum(step / ramp, 1) ** 3 if ramp else 1)
-
     def get_config(self) -> dict[str, Any]:
         config = {"settings": asdict(self.settings), "canvas": asdict(self.canvas)}
         return config | keras.saving.serialize_keras_object(self.networks) | {"name": self.name}
@@ -151,23 +184,5 @@ class LandmarkGan(Trainer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "LandmarkGan":
         config = keras.saving.deserialize_keras_object(config)
-        return cls(
-            LandmarkSettings(**config.pop("settings")), Canvas(**config.pop("canvas")), **config
-        )
-
-    def _discriminator_step(
-        self, image: Tensor, real: Tensor, fake: Tensor, training: bool
-    ) -> Logs:
-        with tf.GradientTape() as tape:
-            logits = [
-                self.networks["discriminator"]([image, one], training=training)
-                for one in (real, fake)
-            ]
-            loss = self.discriminator_loss(*logits)  # Eq. 3
-        logs = self.apply_gradients("discriminator", loss, tape) if training else {}
-        return logs | {"loss/discriminator": loss}
-
-    def _adam(self, rate: float, beta_1: float) -> keras.Optimizer:
-        schedule = keras.optimizers.schedules.CosineDecay(rate, self.settings.steps)
-        with self.distribute_strategy.scope():
-            return keras.optimizers.Adam(schedule, beta_1=beta_1)
+        settings = LandmarkSettings(**config.pop("settings"))
+        return cls(settings, Canvas(**config.pop("canvas")), **config)

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from data_tools.errors import InputError
-from data_tools.identity import Seen
+from data_tools.identity import KnownPatients
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
-from landmark_net.inference import LandmarkDetector
+from landmark_net.detection.inference import LandmarkDetector
 from landmark_net.runs import known_to
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def held_out(
     copies = set()
     for run in (detector.run for detector in detectors):
         run.require_canvas(records)
-        seen = run.seen if part == "test" else Seen(tuple(run.split["train"]))
+        seen = run.seen if part == "test" else KnownPatients(tuple(run.split["train"]))
         if overlap := sorted(filter(seen.has_name, patients)):
             raise InputError(
                 f"{run.folder}: has seen {overlap[0]}, whom {first.folder} holds out. "
@@ -60,7 +60,7 @@ def _other_frames(detectors: Sequence[LandmarkDetector], records: UltrasoundReco
     """Of the first run's training patients, the frames that no run has seen."""
     for detector in detectors:
         detector.run.require_canvas(records)
-    trained = Seen(tuple(detectors[0].run.split["train"]))
+    trained = KnownPatients(tuple(detectors[0].run.split["train"]))
     hashes = {one for detector in detectors for one in detector.run.seen.hashes}
     frames = records.frames(filter(trained.has_name, records.patients))
     if not (frames := [frame for frame in frames if frame.pixel_hash not in hashes]):

@@ -19,11 +19,7 @@ def per_landmark(size: int, sigma: float) -> float:
 
 def landmark_loss(targets: Tensor, logits: Tensor) -> Tensor:
     """Eq. 1: -E[log S_lm(x)], for soft labels and logits (batch, rows, columns, 7)."""
-    # With classes first, a CPU takes their softmax along whole rows at once.
-    targets, logits = (ops.moveaxis(one, -1, 1) for one in (targets, logits))
-    shifted = logits - ops.stop_gradient(ops.max(logits, axis=1, keepdims=True))
-    # The labels sum to 1, so -sum(y log softmax(z)) = log sum(exp z) - sum(y z).
-    return ops.mean(ops.log(ops.sum(ops.exp(shifted), axis=1)) - ops.sum(targets * shifted, axis=1))
+    return ops.mean(ops.categorical_crossentropy(targets, logits, from_logits=True))
 
 
 def contour_loss(targets: Tensor, logits: Tensor) -> Tensor:

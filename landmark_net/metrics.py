@@ -4,21 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import shapely
 from scipy.spatial import KDTree
 
-from data_tools.ultrasound.contours import closed_spline, fill
+from data_tools.ultrasound.contours import closed_spline
 from data_tools.ultrasound.records import Frame
-
-_RASTER = 300
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Twice the area that two outlines share, and the sum of their areas. Dice is the ratio."""
-    outlines = [one - np.vstack([first, second]).min(axis=0) for one in (first, second)]
-    # The raster is fitted to them, whatever the records' spacing.
-    pixel = max(np.vstack(outlines).max(), 1e-9) / _RASTER
-    one, other = (fill(outline / pixel, (_RASTER + 1,) * 2) for outline in outlines)
-    return pixel**2 * np.array([2 * (one & other).sum(), max(one.sum() + other.sum(), 1)])
+    one, other = (shapely.make_valid(shapely.Polygon(outline)) for outline in (first, second))
+    return np.array([2 * one.intersection(other).area, max(one.area + other.area, 1e-12)])
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:

@@ -7,9 +7,7 @@ from keras import layers
 from data_tools.training import Tensor
 from data_tools.training.layers import normalized
 from data_tools.ultrasound.contours import LANDMARKS
-from landmark_net.decoding import CLASSES
-from landmark_net.layers import LARGEST_TINY_MAP, Conv2D, TrimmedConv2D, UpConv2D
-from landmark_net.settings import LandmarkSettings
+from landmark_net.settings import CLASSES, LandmarkSettings
 
 LEVELS = 5
 _HEAD_GAIN, _HEAD_LIFT = 3.0, 2.0
@@ -18,14 +16,14 @@ DISCRIMINATOR_POOLING = (4, 4, 4, 2, 2, 2)
 
 def encoder_block(x: Tensor, filters: int, pooling: int, name: str) -> Tensor:
     """Pooling before the relu gives the same result from less work."""
-    kind = TrimmedConv2D if x.shape[1] <= LARGEST_TINY_MAP else Conv2D
-    x = normalized(kind(filters, 5, padding="same", use_bias=False, name=name)(x), name)
+    x = normalized(layers.Conv2D(filters, 5, padding="same", use_bias=False, name=name)(x), name)
     x = layers.MaxPooling2D(pooling, padding="same", name=f"{name}_pool")(x)
     return layers.ReLU(name=f"{name}_relu")(x)
 
 
 def decoder_block(x: Tensor, filters: int, name: str) -> Tensor:
-    x = normalized(UpConv2D(filters, 5, padding="same", use_bias=False, name=name)(x), name)
+    x = layers.UpSampling2D(name=f"{name}_upsampling")(x)
+    x = normalized(layers.Conv2D(filters, 5, padding="same", use_bias=False, name=name)(x), name)
     return layers.ReLU(name=f"{name}_relu")(x)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from data_tools.errors import InputError
-from data_tools.identity import Seen
+from data_tools.identity import KnownPatients
 from data_tools.training.runs import Inherited, Run
 from data_tools.training.splits import three_way_split
 from data_tools.ultrasound.canvas import Canvas
@@ -27,16 +27,16 @@ class LandmarkRun(Run):
     seen_frames: list[str]  # Hashes of the training and validation frames.
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> KnownPatients:
         patients = (*self.split["train"], *self.split["validation"])
-        return Seen(patients, tuple(self.seen_frames), self.signatures) + self.inherited
+        return KnownPatients(patients, tuple(self.seen_frames), self.signatures) + self.inherited
 
     def bequest(self) -> Inherited:
         earlier = self.inherited
         validated = (
             name
             for name in (*self.split["validation"], *(earlier.validated if earlier else ()))
-            if not Seen(tuple(self.split["train"])).has_name(name)
+            if not KnownPatients(tuple(self.split["train"])).has_name(name)
             and not (earlier and earlier.has_name(name) and name not in earlier.validated)
         )
         return replace(super().bequest(), validated=tuple(dict.fromkeys(validated)))
@@ -76,7 +76,7 @@ def known_to(earlier: Inherited | None, records: UltrasoundRecords) -> tuple[set
             earlier.has_image(f.pixel_hash, records.pixels(f)) for f in records.frames([patient])
         )
     }
-    validated = Seen(earlier.validated)
+    validated = KnownPatients(earlier.validated)
     return seen, {patient for patient in seen if not validated.has_name(patient)}
 
 

@@ -12,12 +12,47 @@ from data_tools.settings import (
     seed_setting,
     setting,
 )
+from data_tools.ultrasound.contours import LANDMARKS
 
+CLASSES = LANDMARKS + 1  # With the background.
 VARIANTS = {"baseline": "Baseline", "multitask": "Multitask", "adversarial": "Multitask GAN"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class LandmarkSettings(Settings):
+class Augmentation(Settings):
+    title = "Augmentation"
+
+    noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
+    turn_deg: float = setting(7.0, "Largest random rotation.", within=(0, 45))
+    augmentation: str = setting(
+        "paper",
+        "A third each unchanged, shifted and turned; or, beyond the paper, shifted, turned and "
+        "scaled at once.",
+        choices=("paper", "combined"),
+    )
+    empty_share: float = setting(
+        0.0, "Beyond the paper: share of frames scrambled or made noise.", within=(0, 0.5)
+    )
+    generated_share: float = setting(
+        0.0,
+        "Beyond the paper: share of each batch that is generated; --data=phantom makes it 1.",
+        within=(0, 1),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Settings):
+    title = "The split of patients"
+
+    validation_share: float = setting(6 / 32, "Share of patients to validate on.", within=(0, 0.9))
+    test_share: float = setting(3 / 32, "Share of patients to test on.", within=(0, 0.9))
+    split_seed: int = setting(0, "Seed of the split.", within=(0, 2**31 - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LandmarkSettings(Split, Augmentation):
+    title = "The model and its training"
+
     variant: str = setting("adversarial", "The column of Table 1.", choices=tuple(VARIANTS))
     filters: int = setting(32, "Filters of the first layer.", within=(1, 128))
     decoder_filters: int | None = setting(
@@ -37,30 +72,11 @@ class LandmarkSettings(Settings):
     adversarial_ramp: float = setting(
         0.0, "Beyond the paper: share of the steps over which lambda 2 grows.", within=(0, 1)
     )
-    noise: float = setting(0.05, "SD of the noise added to moved frames.", within=(0, 1))
-    turn_deg: float = setting(7.0, "Largest random rotation.", within=(0, 45))
-    augmentation: str = setting(
-        "paper",
-        "A third each unchanged, shifted and turned; or, beyond the paper, shifted, turned and "
-        "scaled at once.",
-        choices=("paper", "combined"),
-    )
-    empty_share: float = setting(
-        0.0, "Beyond the paper: share of frames scrambled or made noise.", within=(0, 0.5)
-    )
-    generated_share: float = setting(
-        0.0,
-        "Beyond the paper: share of each batch that is generated; --data=phantom makes it 1.",
-        within=(0, 1),
-    )
     learning_rate: float = setting(1e-3, "Adam's initial rate for the detector.", within=(0, 1e30))
     discriminator_rate: float = setting(1e-4, "The same for the discriminator.", within=(0, 1e30))
     batch_size: int = setting(8, "Frames in a minibatch.", within=(1, 4096))
     steps: int = setting(50_000, "Training steps.", within=(1, 10**9))
     validate_every: int = setting(500, "Steps between validations.", within=(1, 10**9))
-    validation_share: float = setting(6 / 32, "Share of patients to validate on.", within=(0, 0.9))
-    test_share: float = setting(3 / 32, "Share of patients to test on.", within=(0, 0.9))
-    split_seed: int = setting(0, "Seed of the split.", within=(0, 2**31 - 1))
     precision: str = precision_setting()
     seed: int = seed_setting()
 

@@ -1,7 +1,7 @@
 """Trains one variant into a run folder, keeping the weights that validate best."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +20,11 @@ from data_tools.training.checkpoints import (
     save_weights,
 )
 from data_tools.training.devices import strategy_for
-from data_tools.training.jobs import Job, copy_weights
+from data_tools.training.jobs import TrainingJob, copy_weights
 from data_tools.training.runs import RUN_FILE
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
+from landmark_net import metrics
+from landmark_net.detection.maps import keras_peaks
 from landmark_net.figures import Overlay, overlay_figure
 from landmark_net.gan import LandmarkGan
 from landmark_net.runs import NETWORK, LandmarkRun, known_to, split_of
@@ -71,9 +73,10 @@ def train_landmarks(
         signatures=tuple(signature(records.pixels(frame)) for frame in seen),
     )
     best = run.folder / NETWORK / MODEL
+    find_peaks = keras_peaks(gan.detector, records.canvas.size, gan.sigma)
 
     def report(step: int) -> Report:
-        error_mm, peak, figure = _measure(gan, records, validation or training)
+        error_mm, dice, peak, figure = _measure(gan, find_peaks, records, validation or training)
         if validation:
             keep_if_best(gan.detector, best, error_mm, step=step, typical_peak=peak)
         else:
@@ -81,9 +84,9 @@ def train_landmarks(
             peak = gan.frame_detector.typical_peak
             save_weights(gan.detector, best, step=step, typical_peak=peak)
         part = "validation" if validation else "train"
-        return {f"{part}/error_mm": error_mm, f"{part}/overlays": figure}
+        return {f"{part}/error_mm": error_mm, f"{part}/dice": dice, f"{part}/overlays": figure}
 
-    Job(run, NETWORK, settings.steps, execution, callbacks).fit(
+    TrainingJob(run, NETWORK, settings.steps, execution, callbacks).fit(
         gan,
         lambda: gan.dataset(records, split["train"]),
         report,
@@ -111,22 +114,24 @@ def _inherit(gan: LandmarkGan, source: LandmarkRun) -> None:
 
 
 def _measure(
-    gan: LandmarkGan, records: UltrasoundRecords, frames: Sequence[Frame]
-) -> tuple[float, float, Figure]:
-    """The mean error in mm, the typical peak, and a few overlays."""
-    detector, size = gan.frame_detector, gan.settings.batch_size
-    errors, peaks, overlays = [], [], []
+    gan: LandmarkGan,
+    find_peaks: Callable[[np.ndarray], list],
+    records: UltrasoundRecords,
+    frames: Sequence[Frame],
+) -> tuple[float, float, float, Figure]:
+    """The mean error in mm, the mean Dice, the typical peak, and a few overlays."""
+    found, size = [], gan.settings.batch_size
     for start in range(0, len(frames), size):
-        batch = frames[start : start + size]
-        pixels = np.stack([records.pixels(frame) for frame in batch])
-        maps = detector.batch_maps(pixels)
-        for index, frame in enumerate(batch):
-            points, peak = detector.peaks(np.nan_to_num(maps[index]))
-            peaks.append(peak)
-            distances = np.linalg.norm(points - frame.points, axis=1)
-            errors.append(records.canvas.spacing_mm * distances.mean())
-            if (start + index) % math.ceil(len(frames) / _SHOWN) == 0:
-                title = f"{errors[-1]:.2f} mm"
-                overlays.append(Overlay(title, pixels[index], frame, points, maps[index]))
+        pixels = np.stack([records.pixels(frame) for frame in frames[start : start + size]])
+        found += find_peaks(pixels[..., None] / np.float32(255))
+    points, peaks = map(np.array, zip(*found, strict=True))
+    truth = np.array([frame.points for frame in frames])
+    errors = records.canvas.spacing_mm * np.linalg.norm(points - truth, axis=-1).mean(axis=1)
+    overlays = []
+    for index in range(0, len(frames), math.ceil(len(frames) / _SHOWN)):
+        pixels, title = records.pixels(frames[index]), f"{errors[index]:.2f} mm"
+        maps = gan.frame_detector.maps(pixels)
+        overlays.append(Overlay(title, pixels, frames[index], points[index], maps))
+    overlap = np.mean([metrics.dice(*both) for both in zip(points, truth, strict=True)])
     figure = overlay_figure(overlays, _SHOWN, records.canvas)
-    return float(np.mean(errors)), float(np.median(peaks)), figure
+    return float(errors.mean()), float(overlap), float(np.median(peaks)), figure

@@ -18,7 +18,7 @@ from data_tools.geometry import Grid, Volume
 from data_tools.training.checkpoints import CHECKPOINT, MODEL
 from data_tools.ultrasound.contours import POINT_COLUMNS, RAYS
 from data_tools.volumes import write_volume
-from landmark_net.live.server import LandmarkServer
+from landmark_net.detection.server import LandmarkServer
 from landmark_net.settings import ServeSettings
 
 PATIENCE = 30

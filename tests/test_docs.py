@@ -1,7 +1,10 @@
+import ast
 import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import numpy as np
 import pytest
@@ -51,9 +54,11 @@ def test_help_needs_no_tensorflow_and_lists_every_documented_flag(command):
     arguments = [sys.executable, "-X", "importtime", ROOT / "bin" / command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "tensorflow" not in done.stderr
+    assert done.stdout.startswith(f"Example\n  {command} --") and "absl" not in done.stdout
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
     shown = re.findall(rf"bin/{command}( .*)", text)
     assert shown
+    shown.append(done.stdout.splitlines()[1])
     offered = {"flagfile", *re.findall(r"--(?:\[no\])?(\w+):", done.stdout)}
     assert set(re.findall(r" --(\w+)", "".join(shown))) <= offered
 
@@ -74,6 +79,25 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
 
 
+def test_no_folders_or_modules_import_each_other():
+    """Within a package, each folder counts as one."""
+    graph = defaultdict(set)
+    for path in (
+        p
+        for name in ("data_tools", "cganmotion", "landmark_net")
+        for p in (ROOT / name).rglob("*.py")
+    ):
+        own = ".".join(path.relative_to(ROOT).with_suffix("").parts[:2])
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{one.name}".split(".")[:2] for one in node.names)
+                graph[own] |= set(map(".".join, names)) - {own}
+    TopologicalSorter(graph).prepare()
+    ours = {name for name in graph["data_tools.io"] if name.startswith("data_tools")}
+    assert ours == {"data_tools.errors", "data_tools.geometry"}
+    assert "cganmotion.extensions" not in graph["cganmotion.gan"]
+
+
 def test_imports_run_one_way_and_inference_needs_no_training():
     def imported(*modules):
         code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
@@ -82,7 +106,7 @@ def test_imports_run_one_way_and_inference_needs_no_training():
         )
         return set(done.stdout.decode().split())
 
-    inference = imported("cganmotion.loading", "landmark_net.inference")
+    inference = imported("cganmotion.loading", "landmark_net.detection.inference")
     assert not inference & {"data_tools.training.trainer", "data_tools.training.callbacks"}
     for package, others in (
         ("data_tools", "cganmotion|landmark_net"),

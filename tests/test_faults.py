@@ -4,23 +4,24 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from cganmotion.fitting.inputs import read_boundary
+from cganmotion.fitting.files.inputs import read_boundary
 from cganmotion.settings import BasisSettings
 from data_tools.commands.flags import parse_flags
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Grid, Volume
-from data_tools.io.labels import read_targets
+from data_tools.io.point_lists import read_curves
 from data_tools.io.tables import read_table
-from data_tools.markups import read_curves, read_markups
+from data_tools.markups import read_markups
 from data_tools.motion.sources import PatientSimulations, SourceSettings
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import open_sweep, read_stack, read_sweep, row_geometry
+from data_tools.sweeps import read_placed_sweep, read_sweep, row_geometry
+from data_tools.targets import read_targets
 from data_tools.ultrasound.annotations import read_annotations
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.conversion import convert_ultrasound
 from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import read_mask, read_volume
-from landmark_net.files.inputs import list_inputs
+from landmark_net.detection.inputs import list_inputs
 
 STEPPED = SweepGeometry(spacing_mm=0.5, frame_step_mm=2, patient_right_on="left")
 
@@ -35,12 +36,14 @@ def sweep_spacing(path):
 
 
 def voxel(path, **given):
-    return read_stack(path, SweepGeometry(**given)).grid.spacing
+    return read_placed_sweep(path, SweepGeometry(**given)).grid.spacing
 
 
 def first_landmark(table, labels=()):
     (row,) = read_table(table, ["image"])
-    return read_annotations(row, open_sweep(row.path("image"), row_geometry(row)), labels)[0][0]
+    return read_annotations(row, read_sweep(row.path("image"), geometry=row_geometry(row)), labels)[
+        0
+    ][0]
 
 
 def mean_shifts(folder):
@@ -145,7 +148,7 @@ def test_it_gives_its_right_answer(outside_data, name, read, right):
             lambda p: convert_ultrasound(p, "", Canvas()),
             "spelt",
         ),
-        ("masks_beside_frames/sweep", lambda p: read_stack(p, STEPPED), "frame1_mask.png"),
+        ("masks_beside_frames/sweep", lambda p: read_placed_sweep(p, STEPPED), "frame1_mask.png"),
         ("niftyreg_positions", mean_shifts, "positions"),
         ("nrrd_no_space/mr.nrrd", read_volume, "no 3D spacing and orientation"),
         ("step_ignored/sweep.nii.gz", lambda p: voxel(p, frame_step_mm=-2.5), "states a step"),
@@ -190,7 +193,7 @@ def test_pluss_two_orientations_reach_the_detector_alike(outside_data):
 def test_a_freehand_sweep_lies_on_pluss_own_reconstruction(outside_data):
     folder = outside_data / "formats/plus"
     given = SweepGeometry(image_to_probe=folder / "image_to_probe.txt", device_axes="LPS")
-    sweep = read_stack(folder / "NwirePhantomFreehand.igs.mha", given)
+    sweep = read_placed_sweep(folder / "NwirePhantomFreehand.igs.mha", given)
     # Its header is read as LPS too.
     wires = read_volume(folder / "NwirePhantomFreehandReconstructed.mha")
     near = KDTree(Volume(wires.array >= 20, wires.grid).points_inside())

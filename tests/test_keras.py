@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from keras import layers
 
-from cganmotion import MotionGan
+from cganmotion import MotionGan, PairedGan
 from cganmotion.loading import load_model
 from cganmotion.settings import GanSettings
+from data_tools.errors import InputError
 from data_tools.sweeps import Sweep
 from data_tools.volumes import read_volume
 from landmark_net import LandmarkDetector, LandmarkGan
@@ -61,6 +62,50 @@ def test_compile_fit_evaluate_predict_summarise_save_and_go_on(gan_and_records, 
         np.testing.assert_array_equal(ours, loaded)
 
 
+def test_train_on_batch_takes_a_step_and_callbacks_set_every_rate(gan_and_records):
+    gan, records = gan_and_records
+    gan.compile()
+    before = gan.get_weights()
+    dataset = gan.dataset(records)
+    np.testing.assert_equal(gan.get_weights(), before)
+    assert gan.train_on_batch(next(iter(dataset)), return_dict=True)["loss/discriminator"] > 0
+    assert int(gan.step.numpy()) == 1
+
+    def rates():
+        return np.array([float(getattr(gan, f"{n}_optimizer").learning_rate) for n in gan.networks])
+
+    first = rates()
+    halve = keras.callbacks.ReduceLROnPlateau("loss/discriminator", 0.5, 0, 0, "min", min_delta=1e9)
+    gan.fit(dataset, steps_per_epoch=1, epochs=2, callbacks=[halve], **QUIETLY)
+    np.testing.assert_allclose(rates(), first / 2, rtol=1e-4)
+    weights = [one.numpy() for one in gan.trainable_weights]
+    for rate in (0.0, 0.004):
+        schedule = keras.callbacks.LearningRateScheduler(lambda *_, rate=rate: rate)
+        gan.fit(dataset, steps_per_epoch=1, callbacks=[schedule], **QUIETLY)
+        assert all(map(np.array_equal, gan.trainable_weights, weights)) == (rate == 0)
+    np.testing.assert_allclose(rates(), first * 0.004 / first[0], rtol=1e-4)
+
+
+def test_fields_of_other_patients_are_brought_to_the_models_own_scale(motion_records):
+    gan = MotionGan(
+        GanSettings(**TINY_GAN, shift_mm=0, rotation_deg=0, stretch=0), motion_records.grids
+    )
+    gan.compile()
+    first, other = (next(iter(gan.dataset(motion_records, [name]))) for name in ("case0", "case1"))
+    gan.train_on_batch(first)
+    assert float(gan.scale_mm) == pytest.approx(motion_records.scale_mm(["case0"]))
+    in_mm = other["field"] * motion_records.scale_mm(["case1"])
+    np.testing.assert_allclose(gan.augmented(other, True)[0] * gan.scale_mm, in_mm, atol=1e-4)
+
+
+def test_only_our_departures_give_our_subclass(motion_records):
+    kinds = [
+        type(MotionGan(GanSettings(**TINY_GAN, mirror=one), motion_records.grids))
+        for one in (False, True)
+    ]
+    assert kinds == [MotionGan, PairedGan]
+
+
 def test_a_researchers_own_network_optimizer_and_loss_are_used(motion_records, patients):
     noise = keras.Input((6,))
     conditioning = [keras.Input((n, n, n, 4)) for n in (8, 4, 2)]
@@ -73,7 +118,11 @@ def test_a_researchers_own_network_optimizer_and_loss_are_used(motion_records, p
         reconstruction_loss=lambda real, fake: 100 * keras.ops.mean((fake - 0.5) ** 2),
     )
     dataset, mr = gan.dataset(motion_records), read_volume(str(patients / "case0/mr.nii.gz"))
-    model, scale_mm = gan.motion_model(), float(gan.scale_mm.numpy())
+    model = gan.motion_model()
+    with pytest.raises(InputError, match="no scale yet"):
+        model.sample(mr, 3)
+    gan.train_on_batch(next(iter(dataset)))
+    scale_mm = float(gan.scale_mm.numpy())
     assert abs(model.sample(mr, 3)[0].array.mean() / scale_mm - 0.5) > 0.1
     gan.fit(dataset, steps_per_epoch=60, **QUIETLY)
     for fields in (model.sample(mr, 3), gan.sample(mr, 3)):

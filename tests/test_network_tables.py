@@ -1,7 +1,7 @@
 import keras
 import pytest
 
-from cganmotion.basis.model import build_basis_network
+from cganmotion.extensions.basis import build_basis_network
 from cganmotion.gan import networks as motion
 from cganmotion.settings import BasisSettings, GanSettings
 from data_tools.motion_records import MotionGrids

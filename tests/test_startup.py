@@ -9,9 +9,10 @@ import h5py
 import numpy as np
 import onnx
 import pytest
+import tensorflow as tf
 from PIL import Image
 
-from cganmotion.loading import FrozenModel, load_model
+from cganmotion.loading import OnnxModel, load_model
 from data_tools.io.files import user_cache
 from landmark_net import LandmarkDetector
 from tests.helpers import ROOT, flags, ring_frame
@@ -40,13 +41,33 @@ def test_a_few_samples_need_no_tensorflow_and_are_those_of_keras(
 ):
     run, image = request.getfixturevalue(name), motion_records.image("case0")
     frozen = load_model(run, samples=600)
-    assert isinstance(frozen, FrozenModel)
+    assert isinstance(frozen, OnnxModel)
     found, expected = (
         np.concatenate(list(m.chunks(image, 600, 3))) for m in (frozen, load_model(run))
     )
     np.testing.assert_allclose(found, expected, atol=1e-4)
     values = {"ckpt": run, "image": patients / "case0/mr.nii.gz", "samples": 2}
     assert "tensorflow" not in imports("sample_motion", **values, output=tmp_path / "u")
+
+
+def test_the_converters_need_no_tensorflow_and_write_its_bytes(
+    patients, ultrasound_records, work, tmp_path
+):
+    for command, source in (
+        ("convert_motion", patients / "case0"),
+        ("convert_ultrasound", work / "frames/table.csv"),
+    ):
+        sizes = {"fov_mm": 40} if command == "convert_motion" else {"size": 32, "spacing_mm": 2}
+        assert "tensorflow" not in imports(
+            command, input=source, output=tmp_path / command, **sizes
+        )
+        ours = tmp_path / command / "patient-00000.tfrecord"
+        with tf.io.TFRecordWriter(str(tmp_path / "theirs")) as writer:
+            for record in tf.data.TFRecordDataset(str(ours)).as_numpy_iterator():
+                writer.write(
+                    tf.train.Example.FromString(record).SerializeToString(deterministic=True)
+                )
+        assert ours.read_bytes() == (tmp_path / "theirs").read_bytes()
 
 
 def test_a_copy_follows_the_weights_and_outlives_damage(landmark_run, tmp_path, monkeypatch):

@@ -14,10 +14,13 @@ class Options(Settings):
 
 @command
 def main(known: KnownCases, options: Options) -> None:
-    """Learns a site's prior, bias and radius from pairs with landmarks, or from simulations."""
+    """Learns a site's prior, bias and radius from pairs with landmarks, or from simulations.
+
+    calibrate_fit --pairs=pairs/pairs.csv --output=site.json
+    """
     from cganmotion.fitting.calibration import KIND
-    from cganmotion.fitting.cases import cases_of, detections_of, with_model
-    from cganmotion.fitting.learning import Calibrator
+    from cganmotion.fitting.evaluation.cases import cases_of, detections_of, with_model
+    from cganmotion.fitting.evaluation.learning import Calibrator
     from data_tools.io.outputs import check_replaceable
     from data_tools.pairs.table import read_pairs
 

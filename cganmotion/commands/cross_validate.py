@@ -9,9 +9,12 @@ from data_tools.training.startup import import_tensorflow_quietly
 def main(
     options: TrainingData, experiment: Experiment, gan: GanSettings, execution: Execution
 ) -> None:
-    """Compares motion models over folds of patients. It takes train_cgan's flag files."""
+    """Compares motion models over folds of patients. It takes train_cgan's flag files.
+
+    cross_validate --flagfile=prostate.flags --data=records --run_dir=runs/experiment
+    """
     import_tensorflow_quietly()
-    from cganmotion.evaluation.cross_validation import REPORT, cross_validate
+    from cganmotion.cross_validation import REPORT, cross_validate
 
     tables = cross_validate(options.records(), options.run_dir, gan, experiment, execution)
     print(f"{tables}\n\nThe report and box plots are in {options.run_dir / REPORT}.")

@@ -19,7 +19,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, scoring: Scoring) -> None:
-    """Scores a motion model's generalisability and specificity, beside two baselines."""
+    """Scores a motion model's generalisability and specificity, beside two baselines.
+
+    eval_cgan --ckpt=runs/prostate
+    """
     import_tensorflow_quietly()
     from cganmotion.evaluation.report import evaluate
     from cganmotion.evaluation.scores import held_out

@@ -19,11 +19,14 @@ class Options(Settings):
 
 @command
 def main(known: KnownCases, options: Options) -> None:
-    """Measures fit_motion's target error on paired landmarks or simulations, beside baselines."""
+    """Measures fit_motion's target error on paired landmarks or simulations, beside baselines.
+
+    eval_fit --pairs=pairs/pairs.csv
+    """
     from cganmotion.fitting.calibration import Calibration
-    from cganmotion.fitting.cases import detections_of
-    from cganmotion.fitting.evaluation import evaluate_pairs, evaluate_simulations
-    from cganmotion.fitting.report import write_report
+    from cganmotion.fitting.evaluation.cases import detections_of
+    from cganmotion.fitting.evaluation.report import write_report
+    from cganmotion.fitting.evaluation.trials import evaluate_pairs, evaluate_simulations
     from data_tools.io.outputs import atomic_folder, check_apart
     from data_tools.pairs.table import read_pairs
 

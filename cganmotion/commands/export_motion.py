@@ -14,7 +14,10 @@ class Options(Settings):
 
 @command
 def main(options: Options) -> None:
-    """Writes a motion model, with its noise as an input, as SavedModel and ONNX."""
+    """Writes a motion model, with its noise as an input, as SavedModel and ONNX.
+
+    export_motion --ckpt=runs/prostate --output=sampler
+    """
     import_tensorflow_quietly()
     from cganmotion.export import export_motion
     from cganmotion.loading import load_model

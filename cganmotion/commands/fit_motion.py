@@ -13,9 +13,12 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: FitSettings) -> None:
-    """Carries targets from an MR into ultrasound."""
-    from cganmotion.fitting.files import fit_motion
-    from cganmotion.fitting.outputs import SLICER
+    """Carries targets from an MR into ultrasound.
+
+    fit_motion --gland=mr_gland.nrrd --points=us_gland.nrrd --targets=lesion.nrrd --output=fit
+    """
+    from cganmotion.fitting.files.fit_motion import fit_motion
+    from cganmotion.fitting.files.outputs import SLICER
     from cganmotion.fitting.prior import SAMPLES
 
     model = None

@@ -10,7 +10,7 @@ from data_tools.settings import Settings, labels_setting, seed_setting, setting
 from data_tools.training.startup import import_tensorflow_quietly
 
 if TYPE_CHECKING:
-    from cganmotion.fitting.cases import Case
+    from cganmotion.fitting.evaluation.cases import Case
     from cganmotion.model import TrainedModel
 
 
@@ -51,7 +51,7 @@ class KnownCases(Settings):
         from tqdm import tqdm
 
         from cganmotion.evaluation.scores import held_out
-        from cganmotion.fitting.cases import simulated_cases
+        from cganmotion.fitting.evaluation.cases import simulated_cases
         from data_tools.motion_records import MotionRecords
 
         assert self.glands

@@ -15,7 +15,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: SampleSettings) -> None:
-    """Samples how the probe may deform the prostate in one MR."""
+    """Samples how the probe may deform the prostate in one MR.
+
+    sample_motion --ckpt=runs/prostate --image=mr.nii.gz --output=fields
+    """
     from cganmotion.loading import load_model
     from cganmotion.sampling import write_samples
 

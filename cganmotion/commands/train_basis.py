@@ -15,13 +15,16 @@ class Options(TrainingData):
 
 @command
 def main(options: Options, settings: BasisSettings, execution: Execution) -> None:
-    """Trains the image-conditioned basis model, which is not from the paper."""
+    """Trains the image-conditioned basis model, which is not from the paper.
+
+    train_basis --data=records --run_dir=runs/basis
+    """
     import_tensorflow_quietly()
-    from cganmotion.basis.training import train_basis
-    from cganmotion.loading import freeze
+    from cganmotion.extensions.basis_training import train_basis
+    from cganmotion.loading import cache_for_onnx
 
     run = train_basis(
         options.records(), options.run_dir, settings, execution, init_from=options.init_from
     )
-    freeze(run)
+    cache_for_onnx(run)
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

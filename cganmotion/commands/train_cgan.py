@@ -16,9 +16,12 @@ class Options(TrainingData):
 
 @command
 def main(options: Options, settings: GanSettings, execution: Execution) -> None:
-    """Trains the ensemble of conditional GANs of Hu et al. 2017."""
+    """Trains the ensemble of conditional GANs of Hu et al. 2017.
+
+    train_cgan --flagfile=prostate.flags --data=records
+    """
     import_tensorflow_quietly()
-    from cganmotion.loading import freeze
+    from cganmotion.loading import cache_for_onnx
     from cganmotion.training import train_cgan
 
     run = train_cgan(
@@ -30,5 +33,5 @@ def main(options: Options, settings: GanSettings, execution: Execution) -> None:
         init_from=options.init_from,
     )
     if options.member is None:
-        freeze(run)
+        cache_for_onnx(run)
     print(f"Finished. Next: eval_cgan --ckpt={run.folder}")

@@ -9,7 +9,7 @@ import numpy as np
 from cganmotion.fitting.bias import Bias
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError, reading
-from data_tools.io.files import read_json, read_versioned, write_json
+from data_tools.io.files import read_json, read_versioned, structured, write_json
 from data_tools.io.outputs import output_file
 
 FORMAT_VERSION = 1
@@ -32,14 +32,6 @@ class Radius:
         return np.hypot(self.gain * posterior_mm, self.extra_mm)
 
 
-_PARTS: dict[str, Any] = {
-    "scales": Scales,
-    "radius": Radius,
-    "detected_radius": Radius,
-    "bias": Bias,
-}
-
-
 @dataclass(frozen=True)
 class Calibration:
     """The defaults are from the example pairs, without their bias."""
@@ -59,13 +51,11 @@ class Calibration:
             raise InputError(f"{path}: is not a calibration from calibrate_fit.")
         content = read_versioned(path.parent, path.name, "a calibration", FORMAT_VERSION)
         with reading(path, "a calibration"):
-            parts = {
-                name: kind(**{key: _frozen(content[name][key]) for key in kind.__annotations__})
-                for name, kind in _PARTS.items()
-                if name != "bias" or content[name] is not None
-            }
-            parts |= {name: tuple(map(str, content[name])) for name in ("patients", "fingerprints")}
-            return cls(**parts, simulated=content["simulated"] is not False)
+            calibration = structured(content, cls)
+            # A default must not stand in for a value that the file has lost.
+            if lost := _names(asdict(calibration)) - _names(content):
+                raise ValueError(f"it has no {min(lost)}")
+            return calibration
 
     def write(self, path: Path | str) -> None:
         with output_file(Path(path), KIND) as partial:
@@ -79,5 +69,6 @@ class Calibration:
         return f"The radius is calibrated on {source}, and includes the error of placing landmarks."
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else float(value)
+def _names(content: dict[str, Any]) -> set[str]:
+    inner = {f"{a}.{b}" for a, part in content.items() if isinstance(part, dict) for b in part}
+    return set(content) | inner

@@ -26,7 +26,7 @@ MOST_ROTATION_DEG = 30.0
 # The signs of R, A and S that would mend each fault, and by how much the log of the marginal
 # likelihood must then rise. Apex and base look more alike than front and back do.
 FAULTS = {
-    "upside down": ((1, -1, 1), 4.5),
+    "upside down": ((1, -1, 1), 2.0),
     "reversed from apex to base": ((1, 1, -1), 16.0),
     "upside down and reversed": ((1, -1, -1), 8.0),
 }

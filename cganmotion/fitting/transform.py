@@ -10,7 +10,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
 from cganmotion.fitting.prior import PatientMotion
-from data_tools.geometry import LPS_SIGNS, Grid, Volume, origins
+from data_tools.geometry import LPS_SIGNS, Grid, Volume, determinants, origins
 from data_tools.volumes import to_itk
 
 FARTHEST_TARGET_MM = 10.0
@@ -88,10 +88,6 @@ def _least_jacobians(field: np.ndarray) -> np.ndarray:
         edges[axis][axis] += 1
     least = np.inf
     for i, j, k in itertools.product((slice(None, -1), slice(1, None)), repeat=3):
-        (a, b, c), (d, e, f), (g, h, m) = (
-            edges[0][:, :, j, k],
-            edges[1][:, i, :, k],
-            edges[2][:, i, j],
-        )
-        least = np.minimum(least, a * (e * m - f * h) - b * (d * m - f * g) + c * (d * h - e * g))
+        corner = edges[0][:, :, j, k], edges[1][:, i, :, k], edges[2][:, i, j]
+        least = np.minimum(least, determinants(corner))
     return np.asarray(least)

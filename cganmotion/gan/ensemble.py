@@ -7,18 +7,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cganmotion.draws import mixture_chunks
-from cganmotion.gan.groups import priors
+from cganmotion.gan.groups import mixture_chunks, priors
 from cganmotion.gan.layers import network_image
 from cganmotion.gan.networks import build_conditioner, build_generator
 from cganmotion.model import MotionModel, TrainedModel
 from cganmotion.runs import GanRun
 from cganmotion.settings import GanSettings
+from data_tools.acceleration import accelerate
+from data_tools.errors import InputError
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids
 from data_tools.training import Tensor
 from data_tools.training.checkpoints import load_weights
-from data_tools.training.layers import FasterLayer, folded, serializable
+from data_tools.training.layers import folded, serializable
 
 
 @serializable
@@ -37,10 +38,10 @@ class Sampler(keras.Model):
         both = {"generator": self.generator, "conditioner": self.conditioner}
         return {name: network for name, network in both.items() if network is not None}
 
-    def condition(self, image: Tensor, training: bool = False) -> list[Tensor]:
+    def condition(self, image: Tensor) -> list[Tensor]:
         if self.conditioner is None:
             return []
-        return keras.tree.flatten(self.conditioner(image, training=training))
+        return keras.tree.flatten(self.conditioner(image))
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """`noise` and `image` have a row for each field."""
@@ -56,28 +57,22 @@ class Sampler(keras.Model):
 
 
 class FoldedSampler:
-    """Samples quickly from a sampler's current weights, in mm."""
+    """Samples quickly for one MR, from a sampler's current weights."""
 
-    def __init__(self, sampler: Sampler, scale_mm: float) -> None:
-        self.sampler, self.scale_mm = sampler, scale_mm
-        self.generator, self._fold = folded(sampler.generator)
-        # Our own layers share one conditioning across a batch. Any others need a copy a row.
-        joins = (one for one in self.generator.layers if isinstance(one, keras.layers.Concatenate))
-        ours = any(isinstance(one, FasterLayer) for one in self.generator.layers)
-        self._shares = ours and not any(joins)
-        self._generate = tf.function(self._call, autograph=False, reduce_retracing=True)
+    def __init__(self, sampler: Sampler, for_cpu: bool | None = None) -> None:
+        """`for_cpu` says whether to use our faster layers, if that is not up to this machine."""
+        self.sampler = sampler
+        self.generator, self.fold = folded(sampler.generator)
+        graph = self.generator if for_cpu is False else accelerate(self.generator, bool(for_cpu))
+        # A stock join needs a copy of the conditioning for each row.
+        joins = (one for one in graph.layers if isinstance(one, keras.layers.Concatenate))
+        self._shares = graph is not self.generator and not any(joins)
+        self.generate = tf.function(self.fields, autograph=False, reduce_retracing=True)
 
-    def prepare(self, image: np.ndarray) -> list[Tensor]:
-        self._fold()
-        return self.sampler.condition(image[None])
-
-    def __call__(self, noise: np.ndarray, conditioning: list[Tensor]) -> Tensor:
-        return self._generate(noise, conditioning)
-
-    def _call(self, noise: Tensor, conditioning: list[Tensor]) -> Tensor:
+    def fields(self, noise: Tensor, conditioning: list[Tensor]) -> Tensor:
         if not self._shares:
             conditioning = [tf.repeat(one, tf.shape(noise)[0], axis=0) for one in conditioning]
-        return self.scale_mm * self.generator([noise, *conditioning])
+        return self.generator([noise, *conditioning])
 
 
 class Mixture(MotionModel):
@@ -91,18 +86,22 @@ class Mixture(MotionModel):
         weights: Sequence[float] | np.ndarray,
         settings: GanSettings,
         grids: MotionGrids,
-        scale_mm: float,
+        scale_mm: float | keras.Variable,
     ) -> None:
         self.samplers, self.priors = samplers, np.asarray(weights)
         self.settings, self.grids, self.scale_mm = settings, grids, scale_mm
         self.image_size = settings.image_size(grids)
-        self._members = [FoldedSampler(sampler, scale_mm) for sampler in samplers]
+        self._members = [FoldedSampler(sampler) for sampler in samplers]
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
-        resized = network_image(image.array, self.image_size)
-        conditionings = [member.prepare(resized) for member in self._members]
+        if not (scale_mm := float(self.scale_mm)):
+            raise InputError("This GAN has no scale yet. Fit it on `gan.dataset(records)` first.")
+        resized, members = network_image(image.array, self.image_size)[None], self._members
+        for member in members:
+            member.fold()
+        conditionings = [member.sampler.condition(resized) for member in members]
         return mixture_chunks(
-            lambda member, noise: self._members[member](noise, conditionings[member]),
+            lambda m, noise: scale_mm * members[m].generate(noise, conditionings[m]),
             self.priors,
             self.settings.noise_size,
             self.grids.field_size,

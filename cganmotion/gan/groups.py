@@ -1,32 +1,19 @@
-"""Section 3's partition of the training data, and the priors of Eq. 4."""
+"""Section 3's partition of the training data, and the mixture of Eq. 4."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from cganmotion.model import chunk_sizes
+from cganmotion.runs import Member
+
 GROUPS = 8
-
-
-@dataclass(frozen=True)
-class Member:
-    index: int
-    groups: list[int]  # Its own, and any that were too small for a GAN of their own.
-    size: int
-
-    @property
-    def name(self) -> str:
-        return f"member{self.index}"
+_BATCH = 64
 
 
 def group_name(group: int) -> str:
     """The direction of the mean displacement, such as LAS for left, anterior and superior."""
     return "LR"[group >> 2] + "PA"[group >> 1 & 1] + "IS"[group & 1]
-
-
-def mirrored_groups(groups: Sequence[int]) -> list[int]:
-    """The groups whose left-right mirror images fall in these."""
-    return [group ^ 4 for group in groups]
 
 
 def partition(labels: np.ndarray, smallest: int) -> list[Member]:
@@ -46,6 +33,28 @@ def priors(members: list[Member]) -> np.ndarray:
     """P(m): each member's share of the training data."""
     sizes = np.array([member.size for member in members])
     return sizes / sizes.sum()
+
+
+def mixture_chunks(
+    generate: Callable[[int, np.ndarray], np.ndarray],
+    priors: np.ndarray,
+    noise_size: int,
+    field_size: int,
+    count: int,
+    seed: int,
+) -> Iterator[np.ndarray]:
+    """Eq. 4: each sample comes from member m with probability P(m), by `generate(m, noise)`."""
+    member_rng, noise_rng = np.random.default_rng(seed).spawn(2)
+    for size in chunk_sizes(count):
+        chosen = member_rng.choice(len(priors), size, p=priors)
+        noise = noise_rng.standard_normal((size, noise_size), np.float32)
+        fields = np.empty((size, *[field_size] * 3, 3), np.float32)
+        for member in range(len(priors)):
+            drawn = np.flatnonzero(chosen == member)
+            for start in range(0, len(drawn), _BATCH):
+                rows = drawn[start : start + _BATCH]
+                fields[rows] = generate(member, noise[rows])
+        yield fields
 
 
 def describe(members: list[Member], labels: np.ndarray) -> str:

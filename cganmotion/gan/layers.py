@@ -1,70 +1,15 @@
-"""Section 2's layers that Keras lacks, or runs slowly. Volumes are (batch, X, Y, Z, channels)."""
+"""Section 2's layers that Keras lacks. Volumes are (batch, X, Y, Z, channels)."""
 
 from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 
-from cganmotion.gan.convolutions import conv3d, deconv3d
 from data_tools.training import Tensor, replicas
-from data_tools.training.layers import FasterLayer, serializable
+from data_tools.training.layers import serializable
 
 Shape = tuple[int | None, ...]
-
-
-@serializable
-class PlanarConv3D(FasterLayer, layers.Conv3D):
-    """A 3 x 3 x 3 `Conv3D` that trains quickly on any CPU; see `convolutions`."""
-
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        x = conv3d(inputs, self.kernel, training)
-        return self.activation(ops.add(x, self.bias) if self.use_bias else x)
-
-
-@serializable
-class PlanarConv3DTranspose(FasterLayer, layers.Conv3DTranspose):
-    """The same for `Conv3DTranspose`, with a stride of 2."""
-
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        x = deconv3d(inputs, self.kernel, training)
-        return self.activation(ops.add(x, self.bias) if self.use_bias else x)
-
-
-@serializable
-class ConcatConv3D(PlanarConv3D):
-    """`Concatenate`, then `Conv3D`, for a pair (volume, conditioning).
-
-    The two are convolved apart, so one conditioning can serve a whole batch, and a network that
-    is not being updated costs no gradient.
-    """
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.input_spec = None
-
-    def build(self, input_shape: list[Shape]) -> None:
-        super().build(_joined(input_shape))
-        self.input_spec = None
-
-    def compute_output_shape(self, input_shape: Any) -> Shape:
-        # While it builds, Keras asks about the joined shape.
-        is_pair = len(input_shape) == 2
-        return super().compute_output_shape(_joined(input_shape) if is_pair else input_shape)
-
-    def call(self, inputs: list[Tensor], training: bool = False) -> Tensor:
-        volume, conditioning = inputs
-        first, second = ops.split(self.kernel, [volume.shape[-1]], axis=3)
-        shared = conv3d(conditioning, second, training)
-        shared = ops.add(shared, self.bias) if self.use_bias else shared
-        return self.activation(conv3d(volume, first, training) + shared)
-
-    def stock_layers(self) -> list[keras.Layer]:
-        return [layers.Concatenate(dtype=self.dtype_policy), *super().stock_layers()]
-
-
-def _joined(shapes: list[Shape]) -> Shape:
-    return (*shapes[0][:-1], sum(shape[-1] or 0 for shape in shapes))
 
 
 @serializable

@@ -10,13 +10,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from cganmotion.gan.layers import (
-    ConcatConv3D,
-    MinibatchDiscrimination,
-    PlanarConv3D,
-    PlanarConv3DTranspose,
-    Resizing3D,
-)
+from cganmotion.gan.layers import MinibatchDiscrimination, Resizing3D
 from cganmotion.settings import GanSettings
 from data_tools.motion_records import MotionGrids
 from data_tools.training import Tensor
@@ -34,9 +28,9 @@ def volume_input(size: int, channels: int, name: str) -> Tensor:
 
 
 def conv(x: Tensor, filters: int, name: str, conditioning: Tensor = None, **options: Any) -> Tensor:
-    if conditioning is None:
-        return PlanarConv3D(filters, 3, padding="same", name=name, **options)(x)
-    return ConcatConv3D(filters, 3, padding="same", name=name, **options)([x, conditioning])
+    if conditioning is not None:
+        x = layers.Concatenate(name=f"{name}_concat")([x, conditioning])
+    return layers.Conv3D(filters, 3, padding="same", name=name, **options)(x)
 
 
 def conv_block(x: Tensor, filters: int, name: str, conditioning: Tensor = None) -> Tensor:
@@ -47,7 +41,7 @@ def conv_block(x: Tensor, filters: int, name: str, conditioning: Tensor = None) 
 
 def deconv(x: Tensor, filters: int, size: int, name: str, **options: Any) -> Tensor:
     """Doubles a cube, and crops it to `size` if that is odd."""
-    x = PlanarConv3DTranspose(filters, 3, 2, padding="same", name=name, **options)(x)
+    x = layers.Conv3DTranspose(filters, 3, 2, padding="same", name=name, **options)(x)
     return x if x.shape[1] == size else layers.Cropping3D([(0, 1)] * 3, name=f"{name}_crop")(x)
 
 

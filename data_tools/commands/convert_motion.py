@@ -5,7 +5,6 @@ from data_tools.commands.flags import command
 from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids
 from data_tools.settings import Settings, required
-from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +15,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, grids: MotionGrids, settings: SourceSettings) -> None:
-    """Turns MR scans and NiftySim results into TFRecords."""
-    import_tensorflow_quietly()
+    """Turns MR scans and NiftySim results into TFRecords.
+
+    convert_motion --input=patients --output=records --mesh_units=m --mesh_frame=ras
+    """
     from data_tools.motion.conversion import convert_motion
 
     records = convert_motion(options.input, options.output, grids, settings)

@@ -17,7 +17,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: LayoutSettings) -> None:
-    """Turns paired MR and ultrasound with stacked labels into a table for eval_fit."""
+    """Turns paired MR and ultrasound with stacked labels into a table for eval_fit.
+
+    convert_pairs --input=mrus --output=pairs --axes=PLS
+    """
     from data_tools.pairs.conversion import convert_pairs
 
     rows = convert_pairs(options.input, options.output, settings, options.patients)

@@ -3,7 +3,6 @@ from pathlib import Path
 
 from data_tools.commands.flags import command
 from data_tools.settings import Settings, labels_setting, required, setting
-from data_tools.training.startup import import_tensorflow_quietly
 from data_tools.ultrasound.canvas import Canvas
 
 
@@ -17,8 +16,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, canvas: Canvas) -> None:
-    """Turns annotated ultrasound frames into TFRecords."""
-    import_tensorflow_quietly()
+    """Turns annotated ultrasound frames into TFRecords.
+
+    convert_ultrasound --input=frames.csv --output=records
+    """
     from data_tools.ultrasound.conversion import convert_ultrasound
 
     records = convert_ultrasound(

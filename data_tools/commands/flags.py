@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import importlib.metadata
 import inspect
 import io
 import logging
@@ -16,16 +17,22 @@ from typing import Any, get_args, get_origin
 
 from absl import flags
 
+from data_tools.commands.help import help_text
 from data_tools.errors import InputError, reading
 from data_tools.io.text import read_text
 
+PACKAGE = "prostate-biopsy-models"
 _OBJECTS_PER_COLLECTION = 30_000
 _LISTS = (tuple[Path, ...], tuple[str, ...], tuple[int, ...])  # Their flags may be repeated.
+_UNSET = (None, "", [""])
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def command(action: Callable[..., None]) -> Callable[..., int]:
-    """Makes `main(argv=None)` from a function whose parameters are `Settings` dataclasses."""
+    """Makes `main(argv=None)` from a function whose parameters are `Settings` dataclasses.
+
+    Its docstring says what it does and then, after a blank line, gives an example.
+    """
     kinds = [parameter.annotation for parameter in inspect.signature(action).parameters.values()]
 
     def main(argv: Sequence[str] | None = None) -> int:
@@ -36,7 +43,10 @@ def command(action: Callable[..., None]) -> Callable[..., int]:
         arguments = list(sys.argv[1:] if argv is None else argv)
         values = _define(kinds)
         if {"-h", "--help", "--helpfull"} & set(arguments):
-            print(f"{inspect.getdoc(action)}\n\n{values.get_help().partition(':')[2].strip()}")
+            print(help_text(inspect.getdoc(action) or "", kinds))
+            return 0
+        if "--version" in arguments:
+            print(PACKAGE, importlib.metadata.version(PACKAGE))
             return 0
         _show_progress_messages()
         # Imports and tracing make many lasting objects, which would be scanned over and over.
@@ -76,27 +86,22 @@ def _define(kinds: Sequence[type]) -> flags.FlagValues:
         tuple: flags.DEFINE_list,
     }
     for item in (item for kind in kinds for item in fields(kind)):
-        kind, text = _without_none(item.type), item.metadata["help"]
-        if item.metadata["choices"]:
-            text = f"<{'|'.join(item.metadata['choices'])}> {text}"
-        default = item.default
-        if default is MISSING:
-            default, text = None, f"{text} Required."
-        elif isinstance(default, Path):
-            default = str(default)
-        elif isinstance(default, tuple):
-            default = ",".join(map(str, default)) or None
+        kind = _without_none(item.type)
         if kind in _LISTS:
             define: Callable[..., Any] = flags.DEFINE_multi_string
         else:
             define = definers.get(get_origin(kind) or kind, flags.DEFINE_string)
-        define(item.name, default, text, flag_values=values)
+        define(item.name, None, item.metadata["help"], flag_values=values)
     return values
 
 
 def _parse(kinds: Sequence[type], values: flags.FlagValues, arguments: Sequence[str]) -> list[Any]:
     lists = {item.name for kind in kinds for item in fields(kind) if item.type in _LISTS}
     values(["", *(one for each in _by_flag(arguments, values, lists).values() for one in each)])
+    needed = (item for kind in kinds for item in fields(kind) if item.default is MISSING)
+    if missing := [item for item in needed if values[item.name].value in _UNSET]:
+        lines = (f"--{item.name} is required: {item.metadata['help']}" for item in missing)
+        raise InputError("\n".join(lines))
     return [kind(**{item.name: _value(item, values) for item in fields(kind)}) for kind in kinds]
 
 
@@ -151,9 +156,7 @@ def _flag_file(path: Path) -> list[str]:
 
 def _value(item: Any, values: flags.FlagValues) -> Any:
     value = values[item.name].value
-    if value is None or value == "":
-        if item.default is MISSING:
-            raise InputError(f"--{item.name} is required: {item.metadata['help']}")
+    if value in _UNSET:
         return item.default
     try:
         return _convert(_without_none(item.type), value)

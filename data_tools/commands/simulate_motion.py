@@ -19,7 +19,10 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: SimulationSettings) -> None:
-    """Simulates how a probe deforms each patient's prostate, and writes NiftySim's formats."""
+    """Simulates how a probe deforms each patient's prostate, and writes NiftySim's formats.
+
+    simulate_motion --input=patients --output=simulations
+    """
     from data_tools.simulation.cohort import simulate_cohort
 
     redraws = simulate_cohort(

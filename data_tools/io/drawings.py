@@ -10,10 +10,10 @@ import numpy as np
 from defusedxml import ElementTree
 
 from data_tools.errors import InputError, check_bytes, reading
+from data_tools.geometry import fill
 from data_tools.io.files import has_suffix, read_json
 from data_tools.io.frames import by_number_in_name
-from data_tools.io.segments import choose
-from data_tools.ultrasound.contours import fill
+from data_tools.io.labels import choose
 
 DRAWING_SUFFIXES = (".json", ".xml")
 

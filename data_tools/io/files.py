@@ -11,12 +11,13 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from data_tools.errors import InputError, check_bytes, reading
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _NAMED = 5
 _HDF5_OVERHEAD_BYTES = 2**20
 
@@ -113,6 +114,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: must hold a JSON object.")
     return content
+
+
+def structured(content: dict[str, Any], kind: type[T]) -> T:
+    """The dataclass that JSON describes."""
+    import cattrs
+
+    return cattrs.Converter(detailed_validation=False).structure(content, kind)
 
 
 def read_versioned(folder: Path, name: str, what: str, newest: int) -> dict[str, Any]:

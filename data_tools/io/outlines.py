@@ -7,8 +7,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from data_tools.errors import InputError, check_shape
-from data_tools.geometry import Grid, Volume
-from data_tools.ultrasound.contours import fill
+from data_tools.geometry import Grid, Volume, fill
 
 # One structure's outlines, in RAS mm. Where one lies inside another, it is a hole.
 Structure = Sequence[np.ndarray]

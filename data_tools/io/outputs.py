@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -86,22 +86,37 @@ def no_folder(path: Path, replaces: str) -> Iterator[None]:
             shutil.rmtree(path.resolve())
 
 
+class Busy(InputError):
+    """Another process is writing there."""
+
+
 @contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
-    """With the lock, any partial copy of `path` is one that a killed process left behind."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.writing"))
+def exclusive(path: Path, lock: Path | None = None, partial: str = ".partial-*") -> Iterator[None]:
+    """One writer at a time, of a folder unless another `lock` is named.
+
+    The lock dies with its process, so whatever matches `partial` was left by one that was killed.
+    """
+    lock = lock or path / ".lock"
+    lock.parent.mkdir(parents=True, exist_ok=True)
     try:
-        lock.acquire(timeout=0)
+        held = FileLock(lock).acquire(timeout=0)
     except Timeout:
-        raise InputError(f"{path}: another process is writing it.") from None
-    try:
-        for abandoned in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name)}"):
+        raise Busy(f"{path}: another process is writing it.") from None
+    with held:
+        for abandoned in lock.parent.glob(partial):
             (shutil.rmtree if abandoned.is_dir() else os.unlink)(abandoned)
         yield
-    finally:
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    lock = path.with_name(f".{path.name}.writing")
+    with (
+        ExitStack() as afterwards,
+        exclusive(path, lock, f".partial-{'?' * 8}-{glob.escape(path.name)}"),
+    ):
+        afterwards.callback(lock.unlink, missing_ok=True)
+        yield
 
 
 def users_files(folder: Path) -> list[Path]:

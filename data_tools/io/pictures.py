@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 
 from data_tools.errors import InputError, check_shape
 from data_tools.io.frames import Frames, grey
-from data_tools.io.segments import COLOUR_FLAG, MOST_LABELS
+from data_tools.io.labels import COLOUR_FLAG, MOST_LABELS
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 HDF5_SUFFIXES = (".h5", ".hdf5")

@@ -1,13 +1,18 @@
-"""TFRecord shards with an index, so that any batch can be read without reading the rest."""
+"""TFRecord shards with an index, so that any batch can be read without reading the rest.
+
+TensorFlow takes seconds and most of a gigabyte to import, so their simple format is written here.
+"""
 
 import hashlib
 import json
+import struct
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from data_tools.errors import InputError, reading
@@ -34,17 +39,13 @@ class Shard:
 
     @classmethod
     def write(cls, path: Path, records: Iterable[Mapping[str, np.ndarray]]) -> "Shard":
-        import tensorflow as tf
-
         offsets, checksums = [0], []
-        with tf.io.TFRecordWriter(str(path)) as writer:
+        with path.open("wb") as file:
             for record in records:
-                example = tf.train.Example()
-                for name, array in record.items():
-                    example.features.feature[name].bytes_list.value.append(array.tobytes())
-                data = example.SerializeToString(deterministic=True)
-                writer.write(data)
-                offsets.append(offsets[-1] + _HEADER_BYTES + len(data) + _FOOTER_BYTES)
+                data = _example(record)
+                for part in (struct.pack("<Q", len(data)), data):
+                    file.write(part + _masked_checksum(part))
+                offsets.append(file.tell())
                 checksums.append(zlib.crc32(data))
         return cls(path.name, offsets, checksums)
 
@@ -54,8 +55,6 @@ class Shard:
             raise InputError(f"{path}: is missing or truncated. Copy or convert the data again.")
 
     def read(self, folder: Path, index: int, feature: str, dtype: str) -> np.ndarray:
-        import tensorflow as tf
-
         start = self.offsets[index] + _HEADER_BYTES
         with (folder / self.file).open("rb") as file:
             file.seek(start)
@@ -64,8 +63,40 @@ class Shard:
             raise InputError(
                 f"{folder / self.file}: record {index} is damaged. Copy or convert the data again."
             )
-        example = tf.train.Example.FromString(data)
-        return np.frombuffer(example.features.feature[feature].bytes_list.value[0], dtype)
+        (found,) = (
+            one for name, one in map(_parts, _parts(_parts(data)[0])) if name.decode() == feature
+        )
+        return np.frombuffer(_parts(_parts(found)[0])[0], dtype)
+
+
+def _example(record: Mapping[str, np.ndarray]) -> bytes:
+    """Example(Features(map of name to Feature(BytesList(bytes)))), as protocol buffers write it."""
+    entries = (
+        _field(1, name.encode()) + _field(2, _field(1, _field(1, record[name].tobytes())))
+        for name in sorted(record)
+    )
+    return _field(1, b"".join(_field(1, entry) for entry in entries))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """Its number, its length in groups of seven bits, and its content."""
+    groups = [len(content) >> bit & 127 for bit in range(0, len(content).bit_length() or 1, 7)]
+    return bytes([number << 3 | 2, *(128 | one for one in groups[:-1]), groups[-1]]) + content
+
+
+def _parts(message: bytes) -> list[bytes]:
+    """The contents of its fields."""
+    parts, start = [], 0
+    while start < len(message):
+        end = next(i for i in range(start + 1, len(message)) if message[i] < 128) + 1
+        length = sum((one & 127) << 7 * i for i, one in enumerate(message[start + 1 : end]))
+        parts.append(message[end : (start := end + length)])
+    return parts
+
+
+def _masked_checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:

@@ -8,18 +8,20 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import from_matvec
 
 from data_tools.errors import InputError, check_shape, reading
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.io.dicom import dicom_files, read_header, reading_dicom
 from data_tools.io.files import has_suffix, read_json
 from data_tools.io.image_files import NRRD_SUFFIXES, header_text
+from data_tools.io.labels import GLAND, choose
 from data_tools.io.outlines import Structure, filled
-from data_tools.io.segments import GLAND, choose
-from data_tools.markups import read_curves
+from data_tools.io.point_lists import read_curves
 
 log = logging.getLogger(__name__)
 
+_SPACES = {"left-posterior-superior": LPS_SIGNS, "right-anterior-superior": np.ones(3)}
 _TO_RAS = np.diag([*LPS_SIGNS, 1])
 
 
@@ -84,29 +86,26 @@ def _curves(path: Path) -> list[Segment] | None:
 
 def _slicer(path: Path) -> list[Segment]:
     import nrrd
-    import slicerio
 
     header = nrrd.read_header(str(path))
     check_shape(path, header["sizes"])
-    if "space" not in header or set(header.get("space units", ())) - {"mm"}:
+    signs = _SPACES.get(header.get("space", ""))
+    if signs is None or set(header.get("space units", ())) - {"mm"}:
         raise InputError(f"{path}: is not in an anatomical space in mm. Save it again from Slicer.")
-    content = slicerio.read_segmentation(str(path))
-    grid = Grid(content["voxels"].shape[-3:], _TO_RAS @ content["ijkToLPS"])
+    layers = nrrd.read(str(path))[0].reshape(-1, *header["sizes"][-3:])
+    placing = from_matvec(header["space directions"][-3:].T, header.get("space origin", 0))
+    grid = Grid(layers.shape[1:], np.diag([*signs, 1]) @ placing)
+    numbers = sorted({int(m[1]) for key in header if (m := re.match(r"Segment(\d+)_", key))})
 
-    def mask(index: int, segment: dict) -> Volume:
+    def segment(number: int) -> Segment:
+        value = int(header.get(f"Segment{number}_LabelValue", 1))
         # Before Slicer 4.11, each segment was a layer of its own.
-        return Volume(slicerio.segment_mask(content, {"layer": index, **segment}), grid)
+        layer = layers[int(header.get(f"Segment{number}_Layer", number)) if len(layers) > 1 else 0]
+        # Layers use the same values, so only in a single layer does one name a segment.
+        names = header.get(f"Segment{number}_Name", ""), *[str(value)] * (len(layers) == 1)
+        return Segment(names, lambda: Volume(layer == value, grid))
 
-    listed = content["segments"]
-    # Layers use the same values, so only in a single layer does one name a segment.
-    numbered = content["voxels"].ndim == 3
-    return [
-        Segment(
-            (one.get("name", ""), *([str(one.get("labelValue", 1))] if numbered else [])),
-            partial(mask, index, one),
-        )
-        for index, one in enumerate(listed)
-    ]
+    return list(map(segment, numbers))
 
 
 def _dicom_seg(path: Path) -> list[Segment]:

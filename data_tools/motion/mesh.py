@@ -85,14 +85,18 @@ def _tetrahedron_weights(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.column_stack([1 - local.sum(1), local])
 
 
+def hexahedron_shapes(local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At points (n, 3) from -1 to 1, each corner's weight (n, 8) and its slopes (n, 8, 3)."""
+    factors = (1 + local[:, None] * HEX_CORNERS) / 2
+    return factors.prod(axis=2), HEX_CORNERS / 2 * factors[..., [1, 2, 0]] * factors[..., [2, 0, 1]]
+
+
 def _hexahedron_weights(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Inverts the trilinear map by Newton's method; NaN where that finds no solution."""
     local = np.zeros_like(points)
     for _ in range(10):
-        factors = (1 + local[:, None] * HEX_CORNERS) / 2  # (n, 8, 3)
-        weights = factors.prod(axis=2)
+        weights, slopes = hexahedron_shapes(local)
         residual = points - (weights[:, None] @ corners)[:, 0]
-        slopes = HEX_CORNERS / 2 * factors[..., [1, 2, 0]] * factors[..., [2, 0, 1]]
         local = np.clip(local + _solve(slopes.transpose(0, 2, 1) @ corners, residual), -2, 2)
     converged = np.abs(residual).max(1) <= _ON_FACE * np.ptp(corners, axis=1).max(1)
     return np.where(converged[:, None], weights, np.nan)

@@ -33,6 +33,8 @@ _SAME_RUN = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class SourceSettings(Settings):
+    title = "Reading simulations"
+
     mesh_units: str | None = setting(None, "Units of meshes and results.", choices=("m", "mm"))
     mesh_frame: str | None = setting(None, "Axes of meshes and results.", choices=("ras", "lps"))
     vector_frame: str | None = setting(

@@ -10,8 +10,8 @@ from tqdm import tqdm
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
 from data_tools.io.files import safe_name
+from data_tools.io.labels import lesions_of
 from data_tools.io.outputs import atomic_folder, check_apart
-from data_tools.io.segments import lesions_of
 from data_tools.io.tables import read_table
 from data_tools.markups import Markups, write_markups
 from data_tools.pairs.layouts import LayoutSettings, StoredScan, find_pairs

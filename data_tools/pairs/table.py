@@ -10,8 +10,8 @@ import numpy as np
 from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
 from data_tools.identity import patient_key
-from data_tools.io.labels import read_targets
 from data_tools.io.tables import Row, read_table
+from data_tools.targets import read_targets
 from data_tools.volumes import read_mask
 
 COLUMNS = ("patient", "mr_gland", "ultrasound_gland", "mr_landmarks", "ultrasound_landmarks")

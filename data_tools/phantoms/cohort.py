@@ -32,6 +32,7 @@ VERSION = 2
 MOTION_PATIENTS, SIMULATIONS, ULTRASOUND_PATIENTS = 24, 32, 240
 MECHANICS = SimulationSettings(nodes=600)
 _FRAMES, _SIDE, _PIXEL_MM = 3, 256, 0.338
+_PAPERS_COHORT = 32, 150  # Patients, and frames of each: it had 4,799 in all.
 
 
 def cache_folder() -> Path:
@@ -54,12 +55,17 @@ def motion_records(grids: MotionGrids) -> MotionRecords:
     return MotionRecords(_cached(name, build))
 
 
-def ultrasound_records(canvas: Canvas) -> UltrasoundRecords:
+def ultrasound_records(canvas: Canvas, whole_sweeps: bool = False) -> UltrasoundRecords:
+    """A few frames of many patients, or like the paper's, the `whole_sweeps` of a few."""
+    shape = _PAPERS_COHORT if whole_sweeps else (ULTRASOUND_PATIENTS, _FRAMES)
+    prefix = "whole-" if whole_sweeps else ""
+
     def build(output: Path) -> None:
-        sweeps = _cached("sweeps", lambda folder: write_sweeps(folder, ULTRASOUND_PATIENTS))
+        sweeps = _cached(f"{prefix}sweeps", lambda folder: write_sweeps(folder, *shape))
         convert_ultrasound(sweeps / "landmarks.csv", output, canvas)
 
-    return UltrasoundRecords(_cached(f"ultrasound-{canvas.size}-{canvas.spacing_mm:g}", build))
+    name = f"{prefix}ultrasound-{canvas.size}-{canvas.spacing_mm:g}"
+    return UltrasoundRecords(_cached(name, build))
 
 
 def write_anatomy(output: Path, patients: int) -> None:
@@ -69,19 +75,19 @@ def write_anatomy(output: Path, patients: int) -> None:
             Anatomy(rng).write(partial / f"phantom{index:02d}", rng)
 
 
-def write_sweeps(output: Path, patients: int) -> None:
+def write_sweeps(output: Path, patients: int, frames: int = _FRAMES) -> None:
     with atomic_folder(output) as partial:
-        jobs = (delayed(_write_sweep)(partial, index) for index in range(patients))
+        jobs = (delayed(_write_sweep)(partial, index, frames) for index in range(patients))
         each = tqdm(Parallel(-1, return_as="generator")(jobs), "Drawing sweeps", patients)
         write_csv(partial / "landmarks.csv", [row for rows in each for row in rows])
         mark_synthetic(partial)
 
 
-def _write_sweep(folder: Path, index: int) -> list[dict[str, object]]:
-    """A few frames between the apex and the base, and their mask."""
+def _write_sweep(folder: Path, index: int, frames: int) -> list[dict[str, object]]:
+    """Frames between the apex and the base, and their mask."""
     rng, name = np.random.default_rng([ULTRASOUND_STREAM, index]), f"phantom{index:03d}"
     examination = Examination.random(rng, off_centre_mm=5)
-    shares = (np.arange(_FRAMES) + rng.random()) / _FRAMES * 1.7 - 0.85
+    shares = (np.arange(frames) + rng.random()) / frames * 1.7 - 0.85
     image, gland = examination.sweep(shares * examination.anatomy.radii[2], _SIDE, _PIXEL_MM)
     write_volume(folder / f"{name}.nii", image)
     write_volume(folder / f"{name}_gland.nii.gz", gland)

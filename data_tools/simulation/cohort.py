@@ -16,6 +16,7 @@ from data_tools.errors import InputError, Problems
 from data_tools.geometry import Volume
 from data_tools.glands import mended_mask
 from data_tools.io.files import atomic_file, read_json, visible, write_json
+from data_tools.io.outputs import exclusive
 from data_tools.io.provenance import is_synthetic, mark_synthetic
 from data_tools.motion.patients import CENTRE_FILE, patient_folders
 from data_tools.reporting.tables import write_csv
@@ -23,7 +24,6 @@ from data_tools.simulation.loads import simulate
 from data_tools.simulation.model_files import read_parameters, write_displacements, write_model
 from data_tools.simulation.pelvis import Pelvis, build_pelvis
 from data_tools.simulation.settings import SimulationSettings
-from data_tools.training.runs import exclusive
 from data_tools.volumes import (
     find_volume,
     read_mask,
@@ -52,9 +52,7 @@ def simulate_cohort(
             pelvises[folder], digests[folder.name] = _mesh_patient(folder, settings.nodes, labels)
     problems.raise_if_any("Nothing was written.")
     ledger = _continued_ledger(output, settings, digests)
-    with exclusive(output):
-        for abandoned in output.glob("*/.partial-*"):
-            abandoned.unlink()
+    with exclusive(output, partial="*/.partial-*"):
         write_json(output / _LEDGER, ledger)
         for folder in pelvises:
             _copy_anatomy(folder, output / folder.name, labels)

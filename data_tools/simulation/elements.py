@@ -4,10 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from data_tools.motion.mesh import Mesh
-
-# In VTK's order.
-_CORNERS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))])
+from data_tools.motion.mesh import HEX_CORNERS, Mesh, hexahedron_shapes
 
 
 def cofactors(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +24,7 @@ class Elements:
     """`free` marks the coordinates, three to a node, that are to be solved for."""
 
     def __init__(self, mesh: Mesh, free: np.ndarray) -> None:
-        # Each corner's shape function is a product of three factors, one along each axis.
-        factors = (1 + _CORNERS[:, None] * _CORNERS / np.sqrt(3)) / 2
-        slopes = _CORNERS / 2 * factors.prod(axis=-1, keepdims=True) / factors  # (point, corner, 3)
+        _, slopes = hexahedron_shapes(HEX_CORNERS / np.sqrt(3))  # (point, corner, 3)
         jacobians = np.einsum("eai,gaj->ijeg", mesh.nodes[mesh.elements], slopes, optimize=True)
         adjoints, self.volumes = cofactors(jacobians)  # (elements, points)
         gradients = np.einsum("ijeg,gaj->iega", adjoints / self.volumes, slopes, optimize=True)

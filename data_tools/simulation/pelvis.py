@@ -6,7 +6,7 @@ import numpy as np
 
 from data_tools.errors import InputError
 from data_tools.geometry import Volume
-from data_tools.motion.mesh import HEX_CORNERS, Mesh
+from data_tools.motion.mesh import HEX_CORNERS, Mesh, hexahedron_shapes
 
 GLAND_LIMITS_ML = (2.0, 600.0)
 RECTUM_RADIUS_MM = 11.0
@@ -49,7 +49,7 @@ def build_pelvis(
         in_bone = np.linalg.norm((mesh.nodes - pubis) / _PUBIS_RADII_MM, axis=1) < 1
     else:
         in_bone = bone.at(mesh.nodes, outside=0.0) > 0.5
-    quadrature = ((1 + 0.5 * HEX_CORNERS[:, None] * HEX_CORNERS) / 2).prod(axis=2)
+    quadrature, _ = hexahedron_shapes(HEX_CORNERS / 2)
     share = gland.at(quadrature @ mesh.nodes[mesh.elements], outside=0.0).mean(axis=1)
     fixed = (ring == counts[2] - 1) | (in_bone & (ring > 1))
     in_gland = share >= min(0.5, share.max())

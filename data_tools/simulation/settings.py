@@ -14,6 +14,8 @@ _ANY, _MODULUS = (-45.0, 45.0), (1.0, 1e9)
 class SimulationSettings(Settings):
     """Each range is low,high, and is drawn from uniformly."""
 
+    title = "Mechanics"
+
     nodes: int = setting(2000, "Rough number of nodes in the mesh.", within=(300, 30_000))
     shift_right_mm: Range = setting((-8.0, 8.0), "Probe shift to the right.", within=_ANY)
     shift_anterior_mm: Range = setting((-5.0, 7.0), "Probe shift to the front.", within=_ANY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import h5py
@@ -32,8 +33,8 @@ def load_weights(model: "keras.Model", path: Path) -> None:
         with reading(old, "a checkpoint"):
             migrations.assign_weights(model, load_arrays(old), whole=path.name == CHECKPOINT)
     else:
-        with reading(path, "weights for the settings of this run"):
-            model.load_weights(path)
+        with reading(path, "weights for the settings of this run"), TemporaryDirectory() as spare:
+            model.load_weights(migrations.in_stock_names(model, path, Path(spare, MODEL)))
     if not is_finite(model):
         raise InputError(f"{path}: holds NaN or infinite values.")
 

@@ -1,5 +1,6 @@
 """`tf.data` pipelines whose batch depends on the seed and the step alone."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,13 +9,17 @@ import tensorflow as tf
 
 from data_tools.io.records import Records
 from data_tools.training import Tensor
+from data_tools.training.startup import has_gpu
+
+_MOST_WORKERS = 8
 
 
 def step_seeds(seed: Sequence[int], step: Tensor, count: int) -> list[Tensor]:
     """Seeds for `count` stateless draws."""
     key = np.random.SeedSequence(list(seed)).generate_state(1)[0] >> 1
     both = tf.stack([tf.constant(key, tf.int64), tf.cast(step, tf.int64)])
-    return tf.unstack(tf.random.stateless_uniform((count, 2), both, 0, 2**31 - 1, tf.int64))
+    seeds = tf.random.stateless_uniform((count, 2), both, 0, 2**31 - 1, tf.int64, alg="philox")
+    return tf.unstack(seeds)
 
 
 def by_step(batch_at: Callable[[Tensor], Any], start: int) -> tf.data.Dataset:
@@ -23,7 +28,9 @@ def by_step(batch_at: Callable[[Tensor], Any], start: int) -> tf.data.Dataset:
     options.autotune.enabled = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     batch_at = tf.autograph.experimental.do_not_convert(batch_at)
-    return tf.data.Dataset.counter(start).map(batch_at).prefetch(2).with_options(options)
+    # Beside a GPU the cores are free to make several at once. Their order stays the same.
+    workers = min(os.cpu_count() or 1, _MOST_WORKERS) if has_gpu() else None
+    return tf.data.Dataset.counter(start).map(batch_at, workers).prefetch(2).with_options(options)
 
 
 def record_reader(

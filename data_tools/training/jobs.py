@@ -13,11 +13,12 @@ import keras
 import tensorflow as tf
 
 from data_tools.errors import InputError
+from data_tools.io.outputs import exclusive
 from data_tools.settings import Execution
 from data_tools.training import devices
 from data_tools.training.callbacks import Checkpoint, Progress, Report, Summaries
 from data_tools.training.checkpoints import CHECKPOINT, load_weights, saved_step
-from data_tools.training.runs import Run, exclusive
+from data_tools.training.runs import Run
 from data_tools.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ _LEAST_REPORTS, _LONGEST_REPORT_INTERVAL = 5, 500
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     run: Run
     name: str
     steps: int

@@ -1,13 +1,16 @@
-"""Run folders of format version 1, read as today's. Nothing on disk is changed.
+"""Run folders of earlier format versions, read as today's. Nothing on disk is changed.
 
 Version 1 kept a job's whole state in `checkpoint.npz`, as arrays named NETWORK/LAYER/WEIGHT, and a
-convolution owned its batch normalisation.
+convolution owned its batch normalisation. In versions 2 and 3, Keras named the arrays after layer
+classes of ours.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 VERSION_1_CHECKPOINT = "checkpoint.npz"
@@ -30,6 +33,33 @@ def version_1_weights(path: Path) -> Path | None:
     """The file that stands for `path`, until training writes that."""
     old = path.with_name(VERSION_1_CHECKPOINT)
     return old if old.exists() and not path.exists() else None
+
+
+def in_stock_names(model: Any, path: Path, copy: Path) -> Path:
+    """`path`, or if it is of version 2 or 3, a `copy` of it that `model` can load."""
+    with h5py.File(path, locking=False) as old:
+        if not old.visit(lambda name: "row_batch_normalization" in name or None):
+            return path
+        model.save_weights(copy)
+        with h5py.File(copy, "r+") as new:
+            earlier = _by_layer_name(old)
+            for key, arrays in _by_layer_name(new).items():
+                for index, array in arrays.items():
+                    if array.shape != earlier[key][index].shape:
+                        raise ValueError(f"{key} has another shape")
+                    array[()] = earlier[key][index][()]
+    return copy
+
+
+def _by_layer_name(file: h5py.File) -> dict[str, h5py.Group]:
+    """Each group of arrays, under a path in which the name of a layer stands for its class."""
+    paths: list[str] = []
+    file.visit(paths.append)
+    groups = {path: file[path] for path in paths if path.endswith("vars") and len(file[path])}
+    return {
+        re.sub(r"layers/\w+/vars$", group.attrs.get("name", ""), path): group
+        for path, group in groups.items()
+    }
 
 
 def notes(arrays: Mapping[str, np.ndarray]) -> dict[str, float]:

@@ -15,12 +15,6 @@ def index() -> Tensor:
     return tf.distribute.get_replica_context().replica_id_in_sync_group if count() > 1 else 0
 
 
-def mean(value: Tensor) -> Tensor:
-    if count() == 1:
-        return value
-    return tf.distribute.get_replica_context().all_reduce("mean", value)
-
-
 def gather(rows: Tensor) -> Tensor:
     if count() == 1:
         return rows
@@ -29,6 +23,7 @@ def gather(rows: Tensor) -> Tensor:
 
 def normal(shape: tuple[Tensor, ...], seed: Tensor) -> Tensor:
     """This replica's rows of one Gaussian draw, so the number of devices changes nothing."""
+    # Philox by name, since XLA would otherwise choose another generator.
     if count() == 1:
-        return tf.random.stateless_normal(shape, seed)
-    return ops.take(tf.random.stateless_normal((count(), *shape), seed), index(), axis=0)
+        return tf.random.stateless_normal(shape, seed, alg="philox")
+    return ops.take(tf.random.stateless_normal((count(), *shape), seed, alg="philox"), index(), 0)

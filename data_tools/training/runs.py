@@ -1,18 +1,15 @@
 """Run folders: settings, split, scale and data location, saved beside the weights."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-import cattrs.preconf.json
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from data_tools.errors import InputError, reading
-from data_tools.identity import Seen
-from data_tools.io.files import read_versioned, visible, write_json
+from data_tools.identity import KnownPatients
+from data_tools.io.files import read_versioned, structured, visible, write_json
 from data_tools.io.provenance import NOTICE
 from data_tools.io.records import Records
 from data_tools.settings import Settings
@@ -21,14 +18,13 @@ from data_tools.training.checkpoints import CHECKPOINT, MODEL
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUN_FILE = "run.json"
 _RUN_FILES = (RUN_FILE, CHECKPOINT, MODEL, migrations.VERSION_1_CHECKPOINT)
-_JSON = cattrs.preconf.json.make_converter(detailed_validation=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inherited(Seen):
+class Inherited(KnownPatients):
     """The run that another began from, and whom it and its own forebears had seen."""
 
     folder: str
@@ -74,7 +70,7 @@ class Run:
         if folder.exists() and visible(folder) and not (folder / RUN_FILE).exists():
             raise InputError(f"{folder}: holds other files and is no run. Choose a new --run_dir.")
         folder.mkdir(parents=True, exist_ok=True)
-        content = _JSON.unstructure(run)
+        content = asdict(run)
         del content["folder"]
         with FileLock(folder / ".run.lock"):
             if (folder / RUN_FILE).exists():
@@ -95,7 +91,7 @@ class Run:
         return False
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> KnownPatients:
         """Whoever shaped the weights, in this run or in one that it began from."""
         raise NotImplementedError
 
@@ -165,7 +161,7 @@ def open_run(path: Path | str, *kinds: type[R]) -> R:
         for kind in kinds:
             if content["kind"] == kind.kind:
                 values = migrations.current_description(content) | {"folder": folder}
-                return _JSON.structure(kind.migrated(values), kind)
+                return structured(kind.migrated(values), kind)
         wanted = " or ".join(kind.kind for kind in kinds)
         raise InputError(f"{folder}: is a {content['kind']} run, not a {wanted} run.")
 
@@ -177,24 +173,3 @@ def _enclosing_run(path: Path) -> Path:
         raise InputError(f"{path}: is not a run folder: there is no such folder.")
     nearby = [path, *path.parents[:2], *path.resolve().parents[:2]]
     return next((folder for folder in nearby if (folder / RUN_FILE).is_file()), path)
-
-
-class Busy(InputError):
-    """Another process holds the folder."""
-
-
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """One writer at a time. The lock dies with its process, so `kill -9` leaves none behind."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise Busy(f"{folder}: another process is writing here.") from None
-    try:
-        for abandoned in folder.glob(".partial-*.weights.h5"):
-            abandoned.unlink()
-        yield
-    finally:
-        lock.release()

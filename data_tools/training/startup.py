@@ -1,5 +1,6 @@
 """Starting TensorFlow, which takes seconds, only when it is needed and without its banner."""
 
+import functools
 import logging
 import os
 import shutil
@@ -21,6 +22,7 @@ def has_gpu() -> bool:
     return bool(sys.modules["tensorflow"].config.list_physical_devices("GPU"))
 
 
+@functools.cache
 def has_avx512() -> bool:
     extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
     return any(name.startswith(("AVX512", "X86_V4")) for name in extensions)

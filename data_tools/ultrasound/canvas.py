@@ -14,6 +14,8 @@ from data_tools.sweeps import Sweep
 class Canvas(Settings):
     """Section 2: frames are resampled, then padded or cropped about their centre."""
 
+    title = "The canvas"
+
     size: int = setting(512, "Side of the square in pixels, a multiple of 32.", within=(32, 2048))
     spacing_mm: float = setting(0.169, "Spacing of the square.", within=(0.01, 10))
 

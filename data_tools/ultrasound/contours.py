@@ -32,20 +32,6 @@ def closed_spline(points: np.ndarray, count: int = 200) -> np.ndarray:
     return spline(np.linspace(0, knots[-1], count, endpoint=False))
 
 
-def fill(outline: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres lie inside the outline."""
-    # Swollen by a hair, so that centres on its edge count.
-    start = outline + 1e-9 * (outline - outline.mean(axis=0))
-    end, y = np.roll(start, -1, axis=0), np.arange(shape[0])[:, None]
-    rows, edges = np.nonzero((start[:, 1] > y) != (end[:, 1] > y))
-    (x0, y0), (x1, y1) = start[edges].T, end[edges].T
-    columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(0, shape[1]).astype(int)
-    # Along a row, each crossing changes outside to inside, or back.
-    crossings = np.zeros((shape[0], shape[1] + 1), bool)
-    np.logical_xor.at(crossings, (rows, columns), True)
-    return np.logical_xor.accumulate(crossings[:, :-1], axis=1)
-
-
 def is_clockwise(points: np.ndarray) -> bool:
     """Whether the points go once round their centre, each further clockwise than the last."""
     steps = np.diff(_angles(points), append=_angles(points)[0]) % (2 * np.pi)

@@ -19,11 +19,11 @@ from data_tools.io.outputs import atomic_folder
 from data_tools.io.provenance import is_synthetic
 from data_tools.io.records import Shard, write_manifest
 from data_tools.io.tables import Row, read_table
-from data_tools.reporting.overlays import save_preview
-from data_tools.sweeps import Sweep, open_sweep, row_geometry
+from data_tools.sweeps import Sweep, read_sweep, row_geometry
 from data_tools.ultrasound.annotations import read_annotations, ways_given
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import LANDMARKS, heading, is_clockwise, landmarks_of
+from data_tools.ultrasound.overlays import save_preview
 from data_tools.ultrasound.records import UltrasoundRecords
 
 log = logging.getLogger(__name__)
@@ -52,10 +52,10 @@ def convert_ultrasound(
                 used,
                 " or ".join(others),
             )
-    sweep_at = functools.lru_cache(1)(open_sweep)
+    sweep_at = functools.lru_cache(1)(read_sweep)
 
     def sweep_of(row: Row) -> Sweep:
-        return sweep_at(row.path("image"), row_geometry(row))
+        return sweep_at(row.path("image"), geometry=row_geometry(row))
 
     with atomic_folder(output, replaces="ultrasound records") as partial:
         annotated: list[Annotated] = []

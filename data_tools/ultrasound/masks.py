@@ -8,14 +8,14 @@ import numpy as np
 from nibabel.orientations import aff2axcodes
 
 from data_tools.errors import InputError
+from data_tools.frame_files import read_frames
 from data_tools.geometry import Grid, Volume
 from data_tools.io.drawings import DRAWING_SUFFIXES, read_drawing
 from data_tools.io.files import has_suffix
-from data_tools.io.frame_files import read_frames
 from data_tools.io.frames import regular_affine
+from data_tools.io.labels import select
 from data_tools.io.outlines import Structure, drawn_on
 from data_tools.io.segmentations import read_organ
-from data_tools.io.segments import select
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import Sweep
 

@@ -15,10 +15,13 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: DetectSettings) -> None:
-    """Finds the six landmarks in unlabelled frames, in each input's own pixels."""
+    """Finds the six landmarks in unlabelled frames, in each input's own pixels.
+
+    detect_landmarks --ckpt=runs/landmarks --input=sweep.nrrd --output=points.csv
+    """
     from data_tools.ultrasound.contours import USABLE
-    from landmark_net.files.detection import detect_all
-    from landmark_net.inference import LandmarkDetector
+    from landmark_net.detection.files import detect_all
+    from landmark_net.detection.inference import LandmarkDetector
 
     rows = detect_all(LandmarkDetector(options.ckpt), options.input, options.output, settings)
     found = sum(row["status"] in USABLE for row in rows)

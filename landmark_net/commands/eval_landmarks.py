@@ -3,7 +3,6 @@ from pathlib import Path
 
 from data_tools.commands.flags import command
 from data_tools.settings import Settings, required, setting
-from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +19,14 @@ class Options(Settings):
 
 @command
 def main(options: Options) -> None:
-    """Prints Table 1 of Tuysuzoglu et al. 2018, with a column for each run."""
-    import_tensorflow_quietly()
+    """Prints Table 1 of Tuysuzoglu et al. 2018, with a column for each run.
+
+    eval_landmarks --ckpt=runs/landmarks
+    """
     from data_tools.ultrasound.records import UltrasoundRecords
+    from landmark_net.detection.inference import LandmarkDetector
     from landmark_net.evaluation import evaluate
     from landmark_net.held_out import held_out
-    from landmark_net.inference import LandmarkDetector
 
     detectors = [LandmarkDetector(folder) for folder in options.ckpt]
     records = UltrasoundRecords(detectors[0].run.records_folder(options.data))

@@ -14,9 +14,12 @@ class Options(Settings):
 
 @command
 def main(options: Options) -> None:
-    """Writes the landmark detector as SavedModel and ONNX."""
+    """Writes the landmark detector as SavedModel and ONNX.
+
+    export_landmarks --ckpt=runs/landmarks --output=detector
+    """
     import_tensorflow_quietly()
-    from landmark_net.inference import LandmarkDetector
+    from landmark_net.detection.inference import LandmarkDetector
 
     LandmarkDetector(options.ckpt).export(options.output)
     print(f"Wrote {options.output}.")

@@ -15,11 +15,14 @@ class Options(Settings):
 
 @command
 def main(options: Options, settings: ServeSettings) -> None:
-    """Answers OpenIGTLink IMAGE messages with six points and a status, until Ctrl-C."""
+    """Answers OpenIGTLink IMAGE messages with six points and a status, until Ctrl-C.
+
+    serve_landmarks --ckpt=runs/landmarks --source=127.0.0.1:18944
+    """
     if not importlib.util.find_spec("pyigtl"):
         raise InputError("This needs pyigtl. Install this package's `live` extra.")
-    from landmark_net.inference import LandmarkDetector
-    from landmark_net.live.server import LandmarkServer
+    from landmark_net.detection.inference import LandmarkDetector
+    from landmark_net.detection.server import LandmarkServer
 
     server = LandmarkServer(LandmarkDetector(options.ckpt), settings)
     print("Listening on {}:{}.".format(*server.address), flush=True)

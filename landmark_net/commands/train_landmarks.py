@@ -14,22 +14,29 @@ class Options(Settings):
     init_from: Path | None = init_from_setting()
     phantom_size: int = setting(512, "With --data=phantom, the side of a frame in pixels.")
     phantom_spacing_mm: float = setting(0.169, "With --data=phantom, their spacing.")
+    stored_phantoms: bool = setting(
+        False, "With --data=phantom, train on 32 stored sweeps, and not on ever new frames."
+    )
 
 
 @command
 def main(options: Options, settings: LandmarkSettings, execution: Execution) -> None:
-    """Trains the landmark detector of Tuysuzoglu et al. 2018."""
+    """Trains the landmark detector of Tuysuzoglu et al. 2018.
+
+    train_landmarks --flagfile=landmarks.flags --data=records
+    """
     import_tensorflow_quietly()
     from data_tools.ultrasound.canvas import Canvas
     from data_tools.ultrasound.records import UltrasoundRecords
-    from landmark_net.inference import LandmarkDetector
+    from landmark_net.detection.inference import LandmarkDetector
     from landmark_net.training import train_landmarks
 
     if str(options.data) == "phantom":
         from data_tools.phantoms.cohort import ultrasound_records
 
         canvas = Canvas(size=options.phantom_size, spacing_mm=options.phantom_spacing_mm)
-        records, settings = ultrasound_records(canvas), replace(settings, generated_share=1.0)
+        records = ultrasound_records(canvas, whole_sweeps=options.stored_phantoms)
+        settings = settings if options.stored_phantoms else replace(settings, generated_share=1.0)
     else:
         records = UltrasoundRecords(options.data)
     run = train_landmarks(

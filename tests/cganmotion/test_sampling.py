@@ -17,7 +17,7 @@ from cganmotion.settings import SampleSettings
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Volume
 from data_tools.training.checkpoints import MODEL, save_weights
-from data_tools.training.frozen import onnx_runner
+from data_tools.training.onnx_cache import onnx_runner
 from data_tools.volumes import read_field, read_volume
 from tests.helpers import flags, refusal
 

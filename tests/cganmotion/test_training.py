@@ -18,8 +18,8 @@ from cganmotion.runs import GanRun
 from cganmotion.settings import GanSettings
 from cganmotion.training import train_cgan
 from data_tools.errors import InputError
+from data_tools.io.outputs import exclusive
 from data_tools.training.checkpoints import CHECKPOINT, MODEL, saved_step
-from data_tools.training.runs import exclusive
 from tests.helpers import (
     ROOT,
     TINY_GAN,

@@ -1,9 +1,11 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+from cganmotion.commands.fit_motion import main
 from cganmotion.settings import BasisSettings, Scoring
 from data_tools.commands.flags import parse_flags
 from data_tools.errors import InputError
@@ -26,6 +28,20 @@ def test_a_flag_overrules_a_flag_file_on_either_side_of_it(tmp_path):
     given = ["--steps=9", f"--flagfile={tmp_path / 'a'}", "--flagfile", str(tmp_path / "b")]
     (settings,) = parse_flags([BasisSettings], given)
     assert (settings.steps, settings.modes, settings.channels) == (9, 4, 3)
+
+
+def test_help_lists_required_flags_first_and_all_that_are_missing_are_named(capsys):
+    assert main(["--help"]) == 0
+    titles = [line for line in capsys.readouterr().out.splitlines() if line[:1].isalpha()]
+    assert titles[2:5] == ["Required", "Options", "Placing frames that state no position"]
+    assert main(["--points=a"]) == 1
+    assert re.findall(r"--(\w+) is required", capsys.readouterr().err) == [
+        "gland",
+        "targets",
+        "output",
+    ]
+    assert main(["--version"]) == 0
+    assert re.fullmatch(r"prostate-biopsy-models \d\S+\n", capsys.readouterr().out)
 
 
 def test_printing_outlives_a_windows_code_page():

@@ -12,7 +12,7 @@ from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.markups import read_markups
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import Sweep, read_stack, read_sweep
+from data_tools.sweeps import Sweep, read_placed_sweep, read_sweep
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import write_volume
@@ -77,7 +77,7 @@ def test_missing_or_contradicted_spacing_is_an_error(tmp_path):
 def test_a_folder_of_frames_is_stacked_in_natural_order(tmp_path):
     for number in (10, 9):
         Image.fromarray(np.full((4, 6), number, np.uint8)).save(tmp_path / f"frame{number}.png")
-    sweep = read_stack(
+    sweep = read_placed_sweep(
         tmp_path, SweepGeometry(spacing_mm=(0.5, 0.25), frame_step_mm=-2.0, patient_right_on="left")
     )
     assert sweep.frames[:, 0, 0].tolist() == [9, 10]

@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
-from data_tools.io.segments import lesions_of
+from data_tools.io.labels import lesions_of
 from data_tools.motion_records import MotionGrids
 from data_tools.volumes import read_field, read_mask, read_volume, write_volume
 from tests.formats import write_series

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from data_tools.geometry import fill
 from data_tools.ultrasound.canvas import Canvas
-from data_tools.ultrasound.contours import RAYS, closed_spline, fill, landmarks_of_mask
+from data_tools.ultrasound.contours import RAYS, closed_spline, landmarks_of_mask
 from data_tools.ultrasound.conversion import convert_ultrasound
+from landmark_net.augmentation import augmented
 from landmark_net.dataset import landmark_dataset
 from landmark_net.settings import LandmarkSettings
 from tests.helpers import point_cells, write_table
@@ -16,6 +18,7 @@ ROTATED = LandmarkSettings(turn_deg=25, noise=0, augmentation="combined", batch_
 
 def first_batch(records, settings, start=0):
     batch = next(iter(landmark_dataset(records, records.frames(["p"]), settings, start)))
+    batch = augmented(batch, [start, 0])
     return batch["image"].numpy()[..., 0], batch["points"].numpy()
 
 
@@ -47,6 +50,12 @@ def test_rotation_relabels_points_that_came_from_a_mask(records, name):
     for image, points in zip(*first_batch(records[name], ROTATED), strict=True):
         np.testing.assert_allclose(points, landmarks_of_mask(image > 0.5), atol=0.6)
         assert points[0, 0] == pytest.approx(points[3, 0], abs=0.1)
+
+
+def test_a_batch_shows_its_points_on_its_image_before_the_step_moves_both(records):
+    batch = next(iter(landmark_dataset(records["mask"], records["mask"].frames(["p"]), ROTATED)))
+    for image, points in zip(batch["image"].numpy()[..., 0], batch["points"], strict=True):
+        np.testing.assert_allclose(points, landmarks_of_mask(image > 0.5), atol=0.6)
 
 
 def test_points_on_anatomy_turn_with_it(records):

@@ -19,6 +19,7 @@ from data_tools.volumes import write_volume
 from landmark_net import LandmarkDetector, metrics
 from landmark_net.commands import train_landmarks
 from landmark_net.commands.eval_landmarks import main
+from landmark_net.detection.maps import keras_peaks
 from landmark_net.held_out import held_out
 from landmark_net.runs import LandmarkRun, split_of
 from landmark_net.settings import LandmarkSettings
@@ -155,6 +156,27 @@ def test_nobody_whom_an_earlier_run_learnt_from_is_validated_on(
         == {*leaky.split["validation"]} - {*first.split["train"]}
         != {*leaky.split["validation"]}
     )
+
+
+def test_validation_finds_detections_points_and_tensorboard_has_their_dice(
+    landmark_run, ultrasound_records
+):
+    detector = LandmarkDetector(landmark_run)
+    frames = ultrasound_records.frames(detector.run.split["validation"])
+    pixels = np.stack([ultrasound_records.pixels(frame) for frame in frames])
+    found = keras_peaks(detector.network, 32, 1.5)(pixels[..., None] / np.float32(255))
+    for one, (points, peaks) in zip(pixels, found, strict=True):
+        np.testing.assert_allclose(
+            np.c_[points, peaks], np.c_[detector.peaks(detector.maps(one))], atol=1e-3
+        )
+    dice = np.mean(
+        [metrics.dice(one[0], frame.points) for one, frame in zip(found, frames, strict=True)]
+    )
+    curve = [
+        tf.make_ndarray(one.tensor_proto)
+        for one in summaries(landmark_run / "network")["validation/dice"]
+    ]
+    assert len(curve) == 2 and np.abs(np.subtract(curve, dice)).min() < 1e-4
 
 
 def test_overlays_come_worst_first_with_targets_predictions_and_the_contour(

@@ -13,7 +13,6 @@ from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import RAYS
 from landmark_net import LandmarkGan, losses, metrics
 from landmark_net.commands.train_landmarks import Options
-from landmark_net.layers import UpConv2D
 from landmark_net.networks import build_detector, build_discriminator
 from landmark_net.runs import LandmarkRun
 from landmark_net.settings import LandmarkSettings
@@ -72,13 +71,6 @@ def test_both_networks_are_convolution_normalisation_relu_and_pooling_or_up_samp
     np.testing.assert_allclose(gan.discriminator([image, contour]), logits, atol=1e-4)
 
 
-def test_the_fast_decoder_layer_is_up_sampling_then_a_convolution():
-    layer, x = UpConv2D(2, 5, padding="same"), np.float32(RNG.normal(size=(2, 5, 4, 3)))
-    found = layer(x)
-    expected = tf.nn.conv2d(keras.layers.UpSampling2D()(x), layer.kernel, 1, "SAME")
-    np.testing.assert_allclose(found, expected, atol=1e-5)
-
-
 def test_equations_one_to_four_against_scipy():
     logits, other = np.float32(RNG.normal(0, 3, (2, 2, 4, 4, 7)))
     targets, p, q = special.softmax(other, axis=-1), special.expit(logits), special.expit(other)
@@ -106,12 +98,11 @@ def test_equation_five_and_alternating_updates(variant, ultrasound_records, monk
 
     def watched(name, loss, tape):
         before = [variable.numpy() for variable in gan.trainable_variables]
-        logs = apply_gradients(name, loss, tape)
+        apply_gradients(name, loss, tape)
         pairs = zip(gan.trainable_variables, before, strict=True)
         changed = {id(v) for v, old in pairs if not np.array_equal(v.numpy(), old)}
         assert changed and changed <= set(map(id, gan.networks[name].trainable_variables))
         descents[name] = float(loss)
-        return logs
 
     monkeypatch.setattr(LandmarkGan, "apply_gradients", staticmethod(watched))
     results = gan.train_step(next(iter(gan.dataset(ultrasound_records))))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -8,8 +9,9 @@ from data_tools.sweeps import Sweep
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import RAYS, closed_spline
 from landmark_net import targets as drawn
-from landmark_net.dataset import landmark_dataset, move_images, move_points, random_motions
-from landmark_net.decoding import find_peaks
+from landmark_net.augmentation import augmented, move_points, random_motions
+from landmark_net.dataset import landmark_dataset
+from landmark_net.detection.decoding import find_peaks
 from landmark_net.settings import LandmarkSettings
 
 seeds = st.integers(0, 2**31)
@@ -66,7 +68,9 @@ def test_augmentation_moves_image_and_points_together(seed):
     y, x = np.indices((96, 96))
     spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
     *motion, _ = random_motions([seed, 0], 1, LandmarkSettings(augmentation="combined"), 0.676)
-    image = move_images(spot[None, ..., None], *motion).numpy()[0, ..., 0]
+    change = {"matrix": motion[0], "shift": motion[1], "noise": tf.zeros(1), "points": 0, "outline": 0}
+    batch = {"image": spot[None, ..., None], "augmentation": change}
+    image = augmented(batch, tf.constant([0, 0]))["image"].numpy()[0, ..., 0]
     point = move_points(np.array([60.3, 35.6]), *(one[0].numpy() for one in motion), 96)
     np.testing.assert_allclose(ndimage.center_of_mass(image)[::-1], point, atol=0.02)
 
@@ -99,7 +103,7 @@ def test_moved_frames_get_noise_of_five_hundredths_and_the_rest_stay_as_they_are
         )
         for one in ({}, {"noise": 0})
     )
-    noisy, clean = (batch["image"].numpy()[..., 0] for batch in batches)
+    noisy, clean = (augmented(one, tf.constant([0, 0]))["image"].numpy()[..., 0] for one in batches)
     deviations = (noisy - clean).std(axis=(1, 2))
     still = deviations == 0
     assert 10 < still.sum() < 30 and deviations[~still] == pytest.approx(0.05, rel=0.1)

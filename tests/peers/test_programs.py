@@ -10,12 +10,13 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial import KDTree
 
 from cganmotion.commands.fit_motion import main
-from cganmotion.fitting.inputs import read_boundary
+from cganmotion.fitting.files.inputs import read_boundary
 from data_tools.geometry import Grid, Volume
-from data_tools.io.labels import read_targets
+from data_tools.io.point_lists import read_curves
 from data_tools.io.provenance import Provenance
-from data_tools.markups import Markups, read_curves, read_markups, write_markups
+from data_tools.markups import Markups, read_markups, write_markups
 from data_tools.settings import SweepGeometry
+from data_tools.targets import read_targets
 from data_tools.volumes import read_mask, read_volume, write_volume
 from landmark_net import LandmarkDetector
 from tests.glands import CENTRE, MOTION, TARGETS, gland, ultrasound_grid

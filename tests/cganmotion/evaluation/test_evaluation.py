@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cganmotion.commands.eval_cgan import main
+from cganmotion.cross_validation import settings_for
 from cganmotion.evaluation import figures, score
 from cganmotion.evaluation.baselines import PopulationPca
-from cganmotion.evaluation.cross_validation import settings_for
 from cganmotion.evaluation.metrics import NearestErrors
 from cganmotion.runs import BasisRun, GanRun
 from cganmotion.settings import MODELS, Experiment, GanSettings

@@ -7,8 +7,8 @@ import pytest
 from cganmotion.commands import calibrate_fit, eval_fit
 from cganmotion.fitting import Calibration, evaluation, fit, learning
 from cganmotion.fitting.bias import TERMS, regress
-from cganmotion.fitting.cases import cases_of
-from cganmotion.fitting.learning import Calibrator
+from cganmotion.fitting.evaluation.cases import cases_of
+from cganmotion.fitting.evaluation.learning import Calibrator
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError
 from data_tools.pairs.conversion import convert_pairs

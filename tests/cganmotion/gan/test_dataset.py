@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.spatial.transform import Rotation
 
-from cganmotion.gan.augmentation import move_fields, move_images, random_affines
-from cganmotion.gan.dataset import motion_dataset
+from cganmotion import MotionGan
+from cganmotion.extensions.modes import PatientModes
+from cganmotion.gan.augmentation import augmented, random_affines
 from cganmotion.gan.groups import describe, partition, priors
 from cganmotion.settings import Augmentation, GanSettings
 from data_tools.geometry import Grid
@@ -18,11 +19,14 @@ from data_tools.training.splits import fold_split
 def test_one_affine_moves_an_analytic_image_and_field_together(seed):
     rng = np.random.default_rng(seed)
     drawn = random_affines([seed, 0], 1, Augmentation(rotation_deg=20, stretch=0.15))
-    matrices, shifts = (one.numpy() for one in drawn)
+    matrices, shifts = (one.numpy() for one in drawn.values())
     slope, gradient = rng.normal(size=3), rng.normal(0, 0.1, (3, 3))
     fine, coarse = Grid.cube([0, 0, 0], 40, 2.0).points(), Grid.cube([0, 0, 0], 16, 5.0).points()
-    image = move_images(np.float32(fine @ slope)[None, ..., None], matrices, shifts, 2.0)
-    field = move_fields(np.float32(coarse @ gradient + 1)[None], matrices, shifts, 5.0)
+    batch = {
+        "image": np.float32(fine @ slope)[None, ..., None],
+        "field": np.float32(coarse @ gradient + 1)[None],
+    }
+    field, image = augmented(batch | drawn, 80.0)
 
     def source(points):
         return (points - shifts[0]) @ np.linalg.inv(matrices[0]).T
@@ -34,7 +38,9 @@ def test_one_affine_moves_an_analytic_image_and_field_together(seed):
 
 
 def test_the_random_affine_fills_its_stated_ranges():
-    matrices, shifts = (one.numpy() for one in random_affines([0, 0], 2000, Augmentation()))
+    matrices, shifts = (
+        one.numpy() for one in random_affines([0, 0], 2000, Augmentation()).values()
+    )
     lengths = np.linalg.norm(matrices, axis=1)
     angles = Rotation.from_matrix(matrices / lengths[:, None]).as_euler("xyz", degrees=True)
     for values, largest in ((shifts, 5), (angles, 5), (lengths - 1, 0.05)):
@@ -59,9 +65,18 @@ def test_a_tiny_group_joins_its_nearest_and_an_empty_one_is_reported():
 STILL = {"shift_mm": 0, "rotation_deg": 0, "stretch": 0}
 
 
+def batches(records, patients, groups, settings, scale_mm, start=0):
+    """As the step sees them."""
+    gan = MotionGan(settings, records.grids, groups=groups)
+    gan.step.assign(start)
+    gan.scale_mm.assign(scale_mm)
+    for batch in gan.dataset(records, patients):
+        yield batch | dict(zip(("field", "image"), gan.augmented(batch, False), strict=True))
+
+
 def test_a_member_reads_only_its_own_group_and_mixes_patients(motion_records):
     settings, names = GanSettings(batch_size=8, **STILL), motion_records.patients[:5]
-    batch = next(iter(motion_dataset(motion_records, names, [3], settings, 6.0)))
+    batch = next(batches(motion_records, names, [3], settings, 6.0))
     read = set()
     for field, image in zip(batch["field"].numpy(), batch["image"].numpy(), strict=True):
         ((name, index),) = [
@@ -79,8 +94,8 @@ def test_a_member_reads_only_its_own_group_and_mixes_patients(motion_records):
 
 def test_each_step_moves_each_image_anew_and_a_batch_depends_on_its_step_alone(motion_records):
     def images(start, **changes):
-        dataset = motion_dataset(motion_records, ["case0"], [7], GanSettings(**changes), 6.0, start)
-        return np.stack([batch["image"] for batch in dataset.take(2)])
+        dataset = batches(motion_records, ["case0"], [7], GanSettings(**changes), 6.0, start)
+        return np.stack([next(dataset)["image"] for _ in range(2)])
 
     first = images(0)
     np.testing.assert_array_equal(first[1], images(1)[0])
@@ -97,10 +112,12 @@ def test_a_mirror_image_joins_the_group_of_its_own_direction_with_its_own_coeffi
         place = np.exp(-np.square(np.arange(8) - 1 - int(patient[-1])) / 9)
         return np.float32(np.einsum("n,x,yzc->nxyzc", x, place, np.tile([1, 0, 0], (8, 8, 1))))
 
+    PatientModes.fit.cache_clear()
     monkeypatch.setattr(motion_records, "fields", pushes)
     settings = GanSettings(batch_size=60, mirror=True, paired_modes=1, **STILL)
-    batch = next(iter(motion_dataset(motion_records, motion_records.patients, [3], settings, 1.0)))
+    batch = next(batches(motion_records, motion_records.patients, [3], settings, 1.0))
     monkeypatch.undo()
+    PatientModes.fit.cache_clear()
     stored = {
         (name, index, sign): (
             field[::sign] * [sign, 1, 1],

@@ -29,11 +29,10 @@ def test_updates_come_in_order_and_each_changes_only_its_own_network(conditioned
         return {n: [v.numpy() for v in net.trainable_variables] for n, net in gan.networks.items()}
 
     def watched(*arguments):
-        before, logs = weights(), apply_gradients(*arguments)
+        before, _ = weights(), apply_gradients(*arguments)
         changed.append(
             [n for n, now in weights().items() if not all(map(np.array_equal, now, before[n]))]
         )
-        return logs
 
     monkeypatch.setattr(MotionGan, "apply_gradients", staticmethod(watched))
     gan.train_step(BATCH)

@@ -5,7 +5,7 @@ from pydicom import uid
 from data_tools.errors import InputError
 from data_tools.geometry import Grid, Volume
 from data_tools.settings import SweepGeometry
-from data_tools.sweeps import open_sweep, read_stack, read_sweep
+from data_tools.sweeps import read_placed_sweep, read_sweep
 from data_tools.ultrasound.canvas import Canvas
 from data_tools.volumes import read_volume
 from tests.formats import item, placing, region, write_dicom, write_series
@@ -64,7 +64,7 @@ def test_ultrasound_slices_keep_their_own_places_even_with_one_missing(tmp_path)
     heights = [sweep.to_mm(np.zeros(2), frame)[2] for frame in range(4)]
     assert sweep.grid is None and heights == (2.5 * sweep.frames[:, 0, 0]).tolist()
     with pytest.raises(InputError, match="leave out --frame_step_mm"):
-        read_stack(tmp_path, SweepGeometry(frame_step_mm=2.5, patient_right_on="left"))
+        read_placed_sweep(tmp_path, SweepGeometry(frame_step_mm=2.5, patient_right_on="left"))
 
 
 def test_frames_with_no_position_follow_their_instance_numbers(tmp_path):
@@ -129,11 +129,11 @@ def test_a_split_screen_needs_its_plane_named_and_a_colour_box_is_no_plane(tmp_p
     path = write_dicom(tmp_path / "a", SCREEN, SequenceOfUltrasoundRegions=regions)
     with pytest.raises(InputError, match="--plane"):
         Canvas(size=32).draw(read_sweep(path), 0)
-    sweep = open_sweep(path, SweepGeometry(plane=2))
+    sweep = read_sweep(path, geometry=SweepGeometry(plane=2))
     assert sweep.centre.tolist() == [59.5, 34.5] and sweep.spacing == pytest.approx([0.3, 0.3])
     assert not sweep.frames[..., :40].any() and sweep.frames[0, 10:, 40:].all()
     with pytest.raises(InputError, match="no plane 3"):
-        open_sweep(path, SweepGeometry(plane=3))
+        read_sweep(path, geometry=SweepGeometry(plane=3))
 
 
 def test_an_artemis_volume_has_coronal_frames(tmp_path):

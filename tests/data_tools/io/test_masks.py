@@ -12,9 +12,9 @@ from scipy import ndimage
 from data_tools.errors import InputError
 from data_tools.geometry import LPS_SIGNS, Grid, Volume
 from data_tools.io.files import distinct_names, safe_name
-from data_tools.io.labels import read_targets
-from data_tools.io.segments import choose, choose_targets, select
+from data_tools.io.labels import choose, choose_targets, select
 from data_tools.sweeps import Sweep
+from data_tools.targets import read_targets
 from data_tools.ultrasound.masks import read_sweep_mask
 from data_tools.volumes import read_mask, write_volume
 from tests.formats import item, write_dicom, write_series

@@ -1,7 +1,9 @@
-"""Runs and records of release 0.1.0, with what that release computed from them."""
+"""Runs and records of earlier releases, with what each release computed from them."""
 
 import json
 import shutil
+from dataclasses import asdict
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -9,53 +11,108 @@ import pytest
 
 from cganmotion import MotionGan
 from cganmotion.commands import eval_cgan, sample_motion, train_basis, train_cgan
+from cganmotion.fitting import Calibration
 from cganmotion.runs import GanRun
-from data_tools.training.checkpoints import CHECKPOINT, load_weights, saved_step
+from data_tools.training.callbacks import Progress
+from data_tools.training.checkpoints import CHECKPOINT, load_weights, save_weights, saved_step
 from data_tools.ultrasound.contours import POINT_COLUMNS
 from landmark_net.commands import detect_landmarks, eval_landmarks, train_landmarks
-from tests.helpers import flags, read_rows
+from tests.helpers import flags, read_rows, saved_arrays
+
+
+def writable_copy(source, folder):
+    shutil.copytree(source, folder, copy_function=shutil.copyfile)
+    for path in [folder, *folder.rglob("*")]:
+        path.chmod(0o755)
+    return folder
 
 
 @pytest.fixture
 def v1(outside_data, tmp_path):
-    folder = shutil.copytree(
-        outside_data / "released/v1", tmp_path / "v1", copy_function=shutil.copyfile
-    )
-    for path in [folder, *folder.rglob("*")]:
-        path.chmod(0o755)
-    return folder
+    return writable_copy(outside_data / "released/v1", tmp_path / "v1")
+
+
+@pytest.fixture
+def v3(outside_data, tmp_path):
+    return writable_copy(outside_data / "released/v3", tmp_path / "v3")
 
 
 def listing(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-def test_they_give_the_same_results_and_are_never_written_to(v1, tmp_path):
-    before = listing(v1)
-    for name in ("ensemble", "basis"):
-        output = tmp_path / f"{name}.h5"
-        sampling = flags(ckpt=v1 / name, image=v1 / "mr.nii.gz", samples=6, seed=0, output=output)
-        assert sample_motion.main(sampling) == 0
-        with h5py.File(output) as found, h5py.File(v1 / f"expected/{name}.h5") as expected:
-            np.testing.assert_allclose(found["displacement"], expected["displacement"], atol=1e-4)
+@pytest.mark.parametrize("version", ["v1", "v3"])
+def test_they_give_the_same_results_and_are_never_written_to(version, request, v1, tmp_path):
+    runs = request.getfixturevalue(version)
+    before = listing(runs)
+    for expected in runs.glob("expected/*.h5"):
+        run, output = runs / expected.stem, tmp_path / expected.name
+        assert (
+            sample_motion.main(flags(ckpt=run, image=v1 / "mr.nii.gz", samples=6, output=output))
+            == 0
+        )
+        with h5py.File(output) as found, h5py.File(expected) as known:
+            np.testing.assert_allclose(found["displacement"], known["displacement"], atol=1e-4)
         scoring = flags(
-            ckpt=v1 / name, data=v1 / "motion_records", samples=5, output=tmp_path / name
+            ckpt=run, data=runs / "motion_records", samples=5, output=tmp_path / run.name
         )
         assert eval_cgan.main(scoring) == 0
-    output = tmp_path / "points.csv"
-    checkpoint = v1 / "landmarks/network/checkpoint.npz"
-    assert (
-        detect_landmarks.main(flags(ckpt=checkpoint, input=v1 / "sweep.nii.gz", output=output)) == 0
+    output, checkpoint = tmp_path / "points.csv", next(runs.glob("landmarks/network/checkpoint.*"))
+    detecting = flags(
+        ckpt=checkpoint, input=v1 / "sweep.nii.gz", output=output, frame_by_frame=True
     )
+    assert detect_landmarks.main(detecting) == 0
     for found, expected in zip(
-        read_rows(output), read_rows(v1 / "expected/points.csv"), strict=True
+        read_rows(output), read_rows(runs / "expected/points.csv"), strict=True
     ):
         assert found["status"] == expected["status"]
         for column in POINT_COLUMNS:
             assert float(found[column]) == pytest.approx(float(expected[column]), abs=0.01)
-    scoring = flags(ckpt=v1 / "landmarks", data=v1 / "ultrasound_records", output=tmp_path / "e")
+    scoring = flags(
+        ckpt=runs / "landmarks", data=runs / "ultrasound_records", output=tmp_path / "e"
+    )
     assert eval_landmarks.main(scoring) == 0
-    assert listing(v1) == before
+    assert listing(runs) == before
+
+
+def test_a_calibration_opens_whole(v3):
+    read = json.loads(json.dumps(asdict(Calibration.read(v3 / "site.json"))))
+    assert read.items() <= json.loads((v3 / "site.json").read_text()).items() and read["bias"]
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "job"),
+    [
+        (train_cgan, "ensemble", "member0"),
+        (train_cgan, "paired", "member0"),
+        (train_basis, "basis", "network"),
+        (train_landmarks, "landmarks", "network"),
+    ],
+)
+def test_version_3_resumes_with_each_of_adams_moments_at_its_own_weight(v3, command, name, job):
+    path = v3 / name / job / CHECKPOINT
+    with h5py.File(path, "r+") as old:
+        old.attrs["step"] -= 1
+        old["vars/0"][()] -= 1
+    before, begun = saved_arrays(path), {}
+
+    def keep(self, logs=None):
+        save_weights(self.model, v3 / CHECKPOINT)
+        begun.update(saved_arrays(v3 / CHECKPOINT))
+        begin(self, logs)
+
+    settings = json.loads((v3 / name / "run.json").read_text())["settings"]
+    given = {flag: value for flag, value in settings.items() if value is not None}
+    records = v3 / ("ultrasound_records" if name == "landmarks" else "motion_records")
+    begin = Progress.on_train_begin
+    with mock.patch.object(Progress, "on_train_begin", keep):
+        assert command.main(flags(**given, data=records, run_dir=v3 / name)) == 0
+    assert saved_step(path.parent) == settings["steps"]
+    assert sorted(one.tobytes() for one in begun.values()) == sorted(
+        one.tobytes() for one in before.values()
+    )
+    for key in (key for key in before if "optimizer" in key):
+        np.testing.assert_array_equal(begun[key], before[key])
 
 
 def test_each_of_adams_moments_goes_to_its_own_weight(v1):

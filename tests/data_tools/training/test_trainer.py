@@ -8,36 +8,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
-from cganmotion import MotionGan
-from cganmotion.settings import GanSettings
-from data_tools.motion_records import MotionGrids
+from data_tools import acceleration
 from data_tools.settings import Execution
 from data_tools.training import devices
-from data_tools.training.layers import RowBatchNormalization, folded, in_stock_layers
-from data_tools.ultrasound.canvas import Canvas
-from landmark_net import LandmarkGan
-from landmark_net.settings import LandmarkSettings
-from tests.helpers import ROOT, TINY_GAN, one_step, with_random_weights
-
-NO_DROPOUT = {"conditioner_dropout": 0, "generator_dropout": 0}
-
-
-def motion(**changes):
-    rng = np.random.default_rng(0)
-    batch = {
-        "field": np.float32(rng.uniform(-1, 1, (4, 8, 8, 8, 3))),
-        "image": np.float32(rng.normal(size=(4, 8, 8, 8, 1))),
-    }
-    settings = GanSettings(**TINY_GAN | NO_DROPOUT | changes, instance_noise=0.1, image_mm=5)
-    return MotionGan(settings, MotionGrids(fov_mm=40)), batch
-
-
-def landmarks(**changes):
-    rng = np.random.default_rng(0)
-    points = np.float32(rng.uniform(5, 28, (4, 6, 2)))
-    batch = {"image": rng.random((4, 32, 32, 1), np.float32), "points": points, "outline": points}
-    return LandmarkGan(LandmarkSettings(filters=2, **changes), Canvas(size=32, spacing_mm=1)), batch
+from tests.helpers import ROOT, one_step
+from tests.models import landmarks, motion
 
 
 @functools.cache
@@ -54,54 +31,30 @@ def compiled(make, xla=False, replicas=1, **changes):
     return model, batch
 
 
+def flat_weights(model):
+    each = (network.trainable_weights for network in model.networks.values())
+    return [np.concatenate([weight.numpy().ravel() for weight in one]) for one in each]
+
+
 def sgd_step(make, seed=0, **options):
     """From that seed's first weights: the model, its losses, and each network's change."""
     model, batch = compiled(make, **options)
     model.step.assign(0)
     for name, network in make(seed=seed)[0].networks.items():
         model.networks[name].set_weights(network.get_weights())
-
-    def weights():
-        each = (network.trainable_weights for network in model.networks.values())
-        return [np.concatenate([weight.numpy().ravel() for weight in one]) for one in each]
-
-    before, logs = weights(), one_step(model, batch)
+    before, logs = flat_weights(model), one_step(model, batch)
     losses = {name: value for name, value in logs.items() if name.startswith("loss")}
-    return model, losses, [after - start for after, start in zip(weights(), before, strict=True)]
+    return (
+        model,
+        losses,
+        [after - start for after, start in zip(flat_weights(model), before, strict=True)],
+    )
 
 
 def assert_same_step(one, other, of_losses, of_changes):
     assert other[1] == pytest.approx(one[1], rel=of_losses)
     for plain, changed in zip(one[2], other[2], strict=True):
         assert np.linalg.norm(changed - plain) < of_changes * np.linalg.norm(plain)
-
-
-@pytest.mark.parametrize("shape", [(4, 6, 6, 2), (2, 128, 128, 32)], ids=["rows", "fused"])
-def test_batch_normalisation_is_keras_own(shape):
-    x, upstream = tf.constant(np.random.default_rng(0).normal(2, 3, (2, *shape)), "float32")
-    both = [kind(momentum=0.9) for kind in (RowBatchNormalization, keras.layers.BatchNormalization)]
-    for training in (True, True, False):
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(x)
-            outputs = [layer(x, training=training) for layer in both]
-        np.testing.assert_allclose(*outputs, atol=1e-4)
-        np.testing.assert_allclose(*(tape.gradient(y, x, upstream) for y in outputs), atol=1e-4)
-
-
-@pytest.mark.parametrize("make", [motion, landmarks])
-def test_stock_and_folded_copies_compute_the_same(make):
-    rng = np.random.default_rng(0)
-    for network in with_random_weights(make()[0]).networks.values():
-        inputs = keras.tree.map_structure(
-            lambda x: np.float32(rng.normal(size=(3, *x.shape[1:]))), network.input
-        )
-        stock, (quick, _) = in_stock_layers(network), folded(network)
-        assert not any(isinstance(one, keras.layers.BatchNormalization) for one in quick.layers)
-        ours = {type(one).__name__ for one in stock.layers if "keras" not in type(one).__module__}
-        assert ours <= {"Resizing3D", "MinibatchDiscrimination"}
-        for copy in (stock, quick):
-            found, expected = (keras.tree.flatten(one(inputs))[0] for one in (copy, network))
-            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("make", [motion, landmarks])
@@ -120,16 +73,46 @@ def test_replicas_draw_their_own_dropout_and_keep_the_same_weights():
         np.testing.assert_array_equal(*weight.value.values, weight.path)
 
 
-@pytest.mark.parametrize("make", [motion, landmarks])
-def test_xla_makes_the_plain_step(make, monkeypatch):
-    def noise(shape, seed):
-        return tf.reshape(tf.sin(tf.cast(tf.range(tf.reduce_prod(shape)) % 97, tf.float32)), shape)
+@pytest.fixture(params=["motion", "landmarks"])
+def as_on_a_gpu(request, monkeypatch):
+    """Makes the paper's model in stock layers, with its dropout, noise and augmentation."""
+    monkeypatch.setattr(acceleration, "has_gpu", lambda: True)
+    papers = {"conditioner_dropout": 0.5, "generator_dropout": 0.5, "instance_noise": 0}
+    return functools.partial(motion, **papers) if request.param == "motion" else landmarks
 
-    # XLA has its own random generator, so both steps are given the same noise.
-    monkeypatch.setattr("data_tools.training.replicas.normal", noise)
-    fused = sgd_step(make, xla=True)
-    assert fused[0].jit_compile
-    assert_same_step(sgd_step(make, xla=False), fused, 1e-4, 2e-3)
+
+def test_the_step_as_shipped_runs_under_xla_and_agrees_with_the_plain_one(as_on_a_gpu, monkeypatch):
+    # Only on a CPU does XLA choose another generator than Philox for Keras's dropout.
+    dropout = functools.partial(tf.nn.experimental.stateless_dropout, rng_alg="philox")
+    monkeypatch.setattr(tf.nn.experimental, "stateless_dropout", dropout)
+    steps = []
+    for xla in (False, True):
+        model, batch = as_on_a_gpu()
+        model.compile(jit_compile=xla)
+        assert model.jit_compile == xla and isinstance(
+            model.discriminator_optimizer, keras.optimizers.Adam
+        )
+        before = flat_weights(model)
+        logs = [model.train_on_batch(batch, return_dict=True) for _ in range(2)][-1]
+        steps.append(
+            (model, logs, [a - b for a, b in zip(flat_weights(model), before, strict=True)])
+        )
+    assert_same_step(*steps, 1e-3, 0.02)
+
+
+def test_every_operation_of_the_step_has_a_gpu_kernel(as_on_a_gpu):
+    if not tf.test.is_built_with_cuda():
+        pytest.skip("This TensorFlow lists no GPU kernels")
+    model, batch = as_on_a_gpu()
+    model.compile()
+    step = tf.function(model.train_step, autograph=False).get_concrete_function(batch)
+    graph = step.graph.as_graph_def()
+    nodes = [*graph.node, *(node for one in graph.library.function for node in one.node_def)]
+    kinds = {node.op for node in nodes}
+    assert {"GatherV2", "StatelessRandomNormalV2"} < kinds and kinds & {"Conv2D", "Conv3D"}
+    for kind in kinds:
+        devices = {kernel.device_type for kernel in get_registered_kernels_for_op(kind).kernel}
+        assert devices & {"GPU", "DEFAULT"}, kind
 
 
 @pytest.mark.parametrize("make", [motion, landmarks])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.draw import polygon2mask
 
-from data_tools.ultrasound.contours import fill
+from data_tools.geometry import fill
 
 
 @given(st.integers(0, 2**31), st.integers(3, 40))

@@ -1,0 +1,1 @@
+"""`fit_motion`'s files, in and out."""

@@ -1,1 +1,0 @@
-"""Frames in and landmarks out, over OpenIGTLink."""
