@@ -78,11 +78,12 @@ def test_train_on_batch_takes_a_step_and_callbacks_set_every_rate(gan_and_record
     halve = keras.callbacks.ReduceLROnPlateau("loss/discriminator", 0.5, 0, 0, "min", min_delta=1e9)
     gan.fit(dataset, steps_per_epoch=1, epochs=2, callbacks=[halve], **QUIETLY)
     np.testing.assert_allclose(rates(), first / 2, rtol=1e-4)
-    weights = [one.numpy() for one in gan.trainable_weights]
+    trained = [one for network in gan.networks.values() for one in network.trainable_weights]
+    weights = [one.numpy() for one in trained]
     for rate in (0.0, 0.004):
         schedule = keras.callbacks.LearningRateScheduler(lambda *_, rate=rate: rate)
         gan.fit(dataset, steps_per_epoch=1, callbacks=[schedule], **QUIETLY)
-        assert all(map(np.array_equal, gan.trainable_weights, weights)) == (rate == 0)
+        assert all(map(np.array_equal, trained, weights)) == (rate == 0)
     np.testing.assert_allclose(rates(), first * 0.004 / first[0], rtol=1e-4)
 
 

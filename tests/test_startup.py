@@ -85,6 +85,7 @@ def test_a_copy_follows_the_weights_and_outlives_damage(landmark_run, tmp_path, 
     (copy,) = (user_cache() / "onnx").iterdir()
     copy.write_bytes(copy.read_bytes()[:999])
     np.testing.assert_array_equal(LandmarkDetector(run).maps(PIXELS), changed)
+    (copy,) = (user_cache() / "onnx").iterdir()
     model = bytearray(copy.read_bytes())
     weights = max(onnx.load(copy).graph.initializer, key=lambda one: len(one.raw_data)).raw_data
     copy.write_bytes(model.replace(weights, bytes(len(weights))))  # It still loads.

@@ -44,8 +44,9 @@ class Sampler(keras.Model):
         return keras.tree.flatten(self.conditioner(image))
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
-        """`noise` and `image` have a row for each field."""
-        return self.generator([inputs["noise"], *self.condition(inputs.get("image"))])
+        """`noise` has a row for each field, and `image` as many, or one for all."""
+        noise = inputs["noise"]
+        return self.generator([noise, *_for_each(noise, self.condition(inputs.get("image")))])
 
     def get_config(self) -> dict[str, Any]:
         networks = {"conditioner": self.conditioner, "generator": self.generator}
@@ -70,9 +71,12 @@ class FoldedSampler:
         self.generate = tf.function(self.fields, autograph=False, reduce_retracing=True)
 
     def fields(self, noise: Tensor, conditioning: list[Tensor]) -> Tensor:
-        if not self._shares:
-            conditioning = [tf.repeat(one, tf.shape(noise)[0], axis=0) for one in conditioning]
+        conditioning = conditioning if self._shares else _for_each(noise, conditioning)
         return self.generator([noise, *conditioning])
+
+
+def _for_each(noise: Tensor, features: list[Tensor]) -> list[Tensor]:
+    return [tf.broadcast_to(one, (tf.shape(noise)[0], *one.shape[1:])) for one in features]
 
 
 class Mixture(MotionModel):

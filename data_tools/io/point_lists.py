@@ -95,7 +95,7 @@ def _placed(path: Path, markup: dict[str, Any]) -> list[tuple[str, np.ndarray]]:
     # LPS is the default of Slicer's schema.
     scale = _signs(path, markup.get("coordinateSystem", "LPS")) * _MM_PER_UNIT[units]
     return [
-        (str(point.get("label", "")), _position(point["position"]) * scale)
+        (str(point.get("label") or ""), _position(point["position"]) * scale)
         for point in markup.get("controlPoints", [])
         if _is_placed(path, point.get("label", ""), point.get("positionStatus") or "", _STATUSES)
     ]

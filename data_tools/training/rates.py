@@ -17,12 +17,16 @@ def adam(rate: float, decay_steps: int | None = None, **options: Any) -> keras.O
     return optimizer
 
 
+def _rate(optimizer: keras.Optimizer) -> float:
+    return float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+
+
 class Rates:
     """Stands as `model.optimizer` for the first of several. All rates keep in proportion."""
 
     def __init__(self, optimizers: Sequence[keras.Optimizer]) -> None:
         self._each = [getattr(one, "inner_optimizer", one) for one in optimizers]
-        rates = [float(one.learning_rate) for one in self._each]
+        rates = [_rate(one) for one in self._each]
         self._ratios = [rate / rates[0] if rates[0] else 1.0 for rate in rates]
 
     def __getattr__(self, name: str) -> Any:
@@ -37,7 +41,7 @@ class Rates:
         for optimizer, ratio in zip(self._each, self._ratios, strict=True):
             if cosine := getattr(optimizer, "cosine", None):
                 cosine.initial_learning_rate.assign(1.0)
-                fallen_to = max(float(optimizer.learning_rate), 1e-12)
+                fallen_to = max(_rate(optimizer), 1e-12)
                 cosine.initial_learning_rate.assign(float(rate) * ratio / fallen_to)
             else:
                 optimizer.learning_rate = float(rate) * ratio

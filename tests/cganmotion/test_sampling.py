@@ -130,7 +130,7 @@ def test_samples_replace_earlier_samples_and_never_a_sweep(basis_run, patients, 
         write_samples(model, patients / "case0/mr.nii.gz", output, SampleSettings(samples=1))
     with h5py.File(output, "w") as file:
         file["frames"] = np.ones((2, 3, 3))
-    with pytest.raises(InputError, match="not as this command writes it"):
+    with pytest.raises(InputError, match="not as this command wrote it"):
         write_samples(model, patients / "case0/mr.nii.gz", output, SampleSettings(samples=1))
     with h5py.File(output) as file:
         assert list(file) == ["frames"]

@@ -68,7 +68,13 @@ def test_augmentation_moves_image_and_points_together(seed):
     y, x = np.indices((96, 96))
     spot = np.float32(np.exp(-((x - 60.3) ** 2 + (y - 35.6) ** 2) / 12))
     *motion, _ = random_motions([seed, 0], 1, LandmarkSettings(augmentation="combined"), 0.676)
-    change = {"matrix": motion[0], "shift": motion[1], "noise": tf.zeros(1), "points": 0, "outline": 0}
+    change = {
+        "matrix": motion[0],
+        "shift": motion[1],
+        "noise": tf.zeros(1),
+        "points": 0,
+        "outline": 0,
+    }
     batch = {"image": spot[None, ..., None], "augmentation": change}
     image = augmented(batch, tf.constant([0, 0]))["image"].numpy()[0, ..., 0]
     point = move_points(np.array([60.3, 35.6]), *(one[0].numpy() for one in motion), 96)

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from cganmotion.commands import calibrate_fit, eval_fit
-from cganmotion.fitting import Calibration, evaluation, fit, learning
+from cganmotion.fitting import Calibration, fit
 from cganmotion.fitting.bias import TERMS, regress
+from cganmotion.fitting.evaluation import learning, trials
 from cganmotion.fitting.evaluation.cases import cases_of
 from cganmotion.fitting.evaluation.learning import Calibrator
+from cganmotion.fitting.evaluation.trials import Trial, fit_trial
 from cganmotion.fitting.prior import Scales
 from data_tools.errors import InputError
 from data_tools.pairs.conversion import convert_pairs
@@ -66,10 +68,10 @@ def test_folds_calibrate_each_patient_without_that_patient(site, tmp_path, monke
 
     def fit_trial(method, case, calibration=None, boundary=None):
         scored.append((case.patient, calibration and calibration.patients))
-        return evaluation.Trial(method, case.name, case.patient, np.ones(1), seconds=0)
+        return Trial(method, case.name, case.patient, np.ones(1), seconds=0)
 
-    monkeypatch.setattr(evaluation, "fit_trial", fit_trial)
-    monkeypatch.setattr(evaluation, "baselines", lambda *_: [])
+    monkeypatch.setattr(trials, "fit_trial", fit_trial)
+    monkeypatch.setattr(trials, "baselines", lambda *_: [])
     methods_of(tmp_path, pairs=site / "pairs.csv", folds=3)
     calibrated = [(patient, seen) for patient, seen in scored if seen]
     assert len(calibrated) == 30
@@ -121,7 +123,7 @@ def test_too_few_patients_are_refused_and_no_other_file_is_written_over(site, ca
     few = {"pairs": site / "last.csv", "output": site / "few.json"}
     assert "at least 10 patients" in refusal(calibrate_fit.main, capsys, **few)
     few["output"] = site / "first.csv"
-    assert "is not as this command writes it" in refusal(calibrate_fit.main, capsys, **few)
+    assert "is not as this command wrote it" in refusal(calibrate_fit.main, capsys, **few)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_the_default_holds_on_the_example_pairs(outside_data, tmp_path):
     convert_pairs(source, tmp_path / "pairs", LayoutSettings(axes=("PLS",)))
     pairs = read_pairs(tmp_path / "pairs/pairs.csv")
     assert (len(pairs), len({pair.patient for pair in pairs})) == (73, 50)
-    trials = [evaluation.fit_trial("Fit", case) for case in cases_of(pairs, [None] * 73)]
+    trials = [fit_trial("Fit", case) for case in cases_of(pairs, [None] * 73)]
     assert np.mean([np.sqrt(np.mean(one.errors**2)) for one in trials]) <= 5.4
     assert 0.85 <= np.concatenate([one.errors <= one.radii for one in trials]).mean() <= 0.95
     assert sum(one.refusal is not None for one in trials) <= 2

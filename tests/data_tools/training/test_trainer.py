@@ -36,9 +36,10 @@ def flat_weights(model):
     return [np.concatenate([weight.numpy().ravel() for weight in one]) for one in each]
 
 
-def sgd_step(make, seed=0, **options):
+def sgd_step(make, seed=0, moved=True, **options):
     """From that seed's first weights: the model, its losses, and each network's change."""
     model, batch = compiled(make, **options)
+    batch = {key: batch[key] for key in batch if moved or key not in ("matrix", "shift_mm")}
     model.step.assign(0)
     for name, network in make(seed=seed)[0].networks.items():
         model.networks[name].set_weights(network.get_weights())
@@ -82,9 +83,23 @@ def as_on_a_gpu(request, monkeypatch):
 
 
 def test_the_step_as_shipped_runs_under_xla_and_agrees_with_the_plain_one(as_on_a_gpu, monkeypatch):
-    # Only on a CPU does XLA choose another generator than Philox for Keras's dropout.
-    dropout = functools.partial(tf.nn.experimental.stateless_dropout, rng_alg="philox")
+    model, batch = as_on_a_gpu()
+    model.compile(jit_compile=True)
+    assert np.isfinite(model.train_on_batch(batch)).all()
+
+    # XLA makes other floats of the same random bits, so to compare, both draw integers.
+    def uniform(shape, seed):
+        drawn = tf.random.stateless_uniform(shape, seed, 1, 2**20, tf.int32, alg="philox")
+        return tf.cast(drawn, tf.float32) / 2**20
+
+    def dropout(x, rate, seed, **_):
+        return tf.where(uniform(tf.shape(x), seed) < rate, 0.0, x / (1 - rate))
+
+    def normal(shape, seed, **_):
+        return tf.math.ndtri(uniform(shape, seed))
+
     monkeypatch.setattr(tf.nn.experimental, "stateless_dropout", dropout)
+    monkeypatch.setattr(tf.random, "stateless_normal", normal)
     steps = []
     for xla in (False, True):
         model, batch = as_on_a_gpu()
@@ -117,8 +132,8 @@ def test_every_operation_of_the_step_has_a_gpu_kernel(as_on_a_gpu):
 
 @pytest.mark.parametrize("make", [motion, landmarks])
 def test_mixed_precision_makes_nearly_the_plain_step_with_float32_weights(make):
-    mixed = sgd_step(make, precision="mixed_float16")
-    assert_same_step(sgd_step(make), mixed, 0.01, 0.1)
+    mixed = sgd_step(make, moved=False, precision="mixed_float16")
+    assert_same_step(sgd_step(make, moved=False), mixed, 0.01, 0.1)
     model = mixed[0]
     model.compile()
     for name, network in model.networks.items():

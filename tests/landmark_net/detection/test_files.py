@@ -15,16 +15,18 @@ from data_tools.markups import read_markups
 from data_tools.settings import SweepGeometry
 from data_tools.sweeps import Sweep
 from data_tools.training.onnx_cache import onnx_runner
+from data_tools.ultrasound.canvas import Canvas
 from data_tools.ultrasound.contours import POINT_COLUMNS, SPACE_COLUMNS, closed_spline
 from data_tools.volumes import read_volume, write_volume
 from landmark_net.commands import export_landmarks
 from landmark_net.commands.detect_landmarks import main
 from landmark_net.detection.files import detect_all
-from landmark_net.detection.inference import LandmarkDetector
+from landmark_net.detection.inference import FrameDetector, LandmarkDetector
 from landmark_net.runs import LandmarkRun
 from landmark_net.settings import DetectSettings
+from landmark_net.targets import landmark_targets
 from tests.formats import write_plus
-from tests.helpers import flags, read_rows, ring_frame, write_table
+from tests.helpers import RAYS, flags, read_rows, ring_frame, write_table
 
 PIXELS, POINTS = ring_frame(np.random.default_rng(7))
 SPACING = np.array([0.8, 1.0])
@@ -228,15 +230,24 @@ def test_tracked_frames_are_turned_upright_and_give_points_in_space(detector, tm
     assert len(read_boundary(tmp_path / "p.csv", SweepGeometry())[0].points) == 12
 
 
+def ellipse_in_sight(images):
+    """Maps of a detector that takes what it sees of a ring for the whole of a smaller one."""
+    bright = np.argwhere(images[0, ..., 0] > 0.55)[:, ::-1]
+    centre, radii = (bright.max(0) + bright.min(0)) / 2, np.ptp(bright, axis=0) / 2
+    points = centre + RAYS / np.linalg.norm(RAYS / radii, axis=1, keepdims=True)
+    return np.moveaxis(landmark_targets(np.float32([points]), images.shape[1], 3.0), -1, 1)
+
+
 @pytest.mark.parametrize("columns", [160, 76], ids=["canvas", "frame"])
 def test_a_gland_that_runs_off_the_canvas_or_the_frame_is_not_ok(detector, columns):
-    errors = []
+    errors, exact = [], FrameDetector(ellipse_in_sight, Canvas(size=64, spacing_mm=1), 3.0, 1.0)
     for seed in range(12):
         rng = np.random.default_rng(seed)
         pixels, points = ring_frame(rng, (70, columns), centre_mm=(rng.uniform(20, 25), 0))
         assert (points[:, 0] - (columns - 1) / 2).max() * 0.8 > 31
-        found = detector.detect(Sweep(pixels[None], SPACING))
-        assert found.status != "ok"
+        learnt, found = (one.detect(Sweep(pixels[None], SPACING)) for one in (detector, exact))
+        assert "ok" not in (learnt.status, found.status)
+        assert columns == 160 or learnt.status != "mended"
         if found.status == "mended":
             errors.append(np.abs((found.points - points) * SPACING).max())
     # Where the frame holds the whole gland, a second look finds it.
