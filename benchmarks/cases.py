@@ -92,7 +92,7 @@ def motion_step(setup: Setup, _: str) -> Side:
     gan = MotionGan(setup.gan, setup.grids)
     batch = next(iter(batches := from_memory(setup.dataset(gan))))
     shape = setup.gan.batch_size, setup.gan.noise_size
-    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    noise = tf.constant(np.random.default_rng(0).standard_normal(shape, np.float32))
     features = gan.condition(batch["image"], training=False)
     pooled = batch["image"].shape[1] // 2
     resizings = {
