@@ -46,7 +46,6 @@ _TRICKS = {
     "planar_gradients": ("motion_step", "cpu"),
     "convolve_apart": ("sampling", "paper"),
     "upsampling": ("landmark_step", "cpu"),
-    "tiny_maps": ("landmark_step", "cpu"),
     "winograd": ("landmark_step", "paper"),
     "normalization": ("landmark_step", "paper"),
 }

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from keras import layers, ops
 
 from data_tools import acceleration
-from data_tools.acceleration import conv2d, conv3d, winograd
+from data_tools.acceleration import conv3d, winograd
 from data_tools.training import Tensor
 
 STOCK = "stock"
@@ -30,7 +30,6 @@ def switch_off(trick: str) -> None:
         "planar_gradients": (conv3d, "needs_planar_gradients", lambda: False),
         "convolve_apart": (acceleration, "_merged_with", unmerged(layers.Concatenate)),
         "upsampling": (acceleration, "_merged_with", unmerged(layers.UpSampling2D)),
-        "tiny_maps": (conv2d, "_LARGEST_TINY_MAP", 0),
         "winograd": (winograd, "pays", lambda *_: False),
         "normalization": (acceleration, "_alone", stock_normalization),
     }

@@ -1,7 +1,7 @@
 """3 x 3 x 3 convolutions whose gradients are quick on any CPU.
 
-Without AVX-512, oneDNN takes 100 times longer over a 3D kernel's gradient than over the
-convolution itself. The planar form finds that one gradient with a 2D kernel instead.
+Without AVX-512, or on a map of 2 x 2 x 2, oneDNN takes 100 times longer over a 3D kernel's gradient
+than over the convolution itself. The planar form finds that one gradient with a 2D kernel instead.
 """
 
 import os
@@ -41,7 +41,8 @@ def deconvolve(layer: layers.Conv3DTranspose, x: Tensor, training: bool) -> Tens
 
 
 def _convolved(x: Tensor, kernel: Tensor, training: bool) -> Tensor:
-    conv = _planar_conv if training and needs_planar_gradients() else _conv
+    planar = training and (needs_planar_gradients() or x.shape[1] <= 2)
+    conv = _planar_conv if planar else _conv
     return conv(x, tf.convert_to_tensor(kernel))
 
 
