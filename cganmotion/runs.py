@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cganmotion.settings import BasisSettings, Folds, GanSettings
 from data_tools.errors import InputError, Problems
@@ -54,9 +55,17 @@ class GanRun(MotionRun):
     scale_mm: float  # The displacement that G's tanh calls 1.
     members: list[Member]
 
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Before format version 4, an unset rate was G's, and Eq. 1 weighed as on its own grid."""
+        earlier = {"l2_grid": MotionGrids(**values["grids"]).field_size, "cosine_decay": False}
+        settings = earlier | values["settings"]
+        unset = (n for n in ("discriminator_rate", "conditioner_rate") if settings.get(n) is None)
+        return values | {"settings": settings | dict.fromkeys(unset, settings["learning_rate"])}
+
     @property
     def extendable(self) -> bool:
-        return not self.settings.cosine_decay
+        return not self.settings.completed().cosine_decay
 
     def trained_members(self) -> list[Path]:
         """Each member's weights. A refusal names all the members that have none."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from data_tools.errors import InputError
 from data_tools.motion_records import MotionGrids
@@ -38,11 +38,10 @@ class Augmentation(Settings):
     stretch: float = setting(0.05, "Largest random change of each length.", within=(0, 0.5))
 
 
-# What the paper states, or does not do at all.
+# What the paper states, or does not do at all. It leaves the rest open.
 _METHOD = (
-    *("conditioner_dropout", "generator_dropout", "l2_weight", "weight_decay", "paired_modes"),
-    *("joint_conditioner", "mirror", "cosine_decay", "instance_noise", "average_decay"),
-    "shared_steps",
+    *("conditioner_dropout", "l2_weight", "weight_decay", "paired_modes", "joint_conditioner"),
+    *("mirror", "instance_noise", "average_decay", "shared_steps"),
 )
 
 
@@ -61,7 +60,7 @@ class GanNetworks(Settings):
     discriminator_channels: int = setting(32, "Initial channels of D.", within=(1, 256))
     conditioner_dropout: float = setting(0.5, "Dropout in C's third layer.", within=(0, 0.95))
     generator_dropout: float = setting(
-        0.5, "Dropout in G's first and last layer.", within=(0, 0.95)
+        0.05, "Dropout in G's first and last layer.", within=(0, 0.95)
     )
     minibatch_features: int = setting(300, "Features that D projects to.", within=(1, 4096))
     minibatch_kernels: int = setting(5, "Kernels of the minibatch layer.", within=(1, 512))
@@ -75,7 +74,6 @@ class Departures(Settings):
     paired_modes: int = setting(0, "Entries of z that describe the field of Eq. 1.", within=(0, 64))
     joint_conditioner: bool = setting(False, "C learns from Eq. 1, not Eq. 3.")
     mirror: bool = setting(False, "Also train on left-right mirror images.")
-    cosine_decay: bool = setting(False, "The rates fall to 0 over the steps.")
     instance_noise: float = setting(
         0.0, "SD of noise on the scaled fields that D sees.", within=(0, 1)
     )
@@ -96,16 +94,24 @@ class GanSettings(Departures, Augmentation, Folds, GanNetworks):
     l2_reduction: str = setting(
         "sum", "How Eq. 1's squares are gathered over a field.", choices=("sum", "mean")
     )
+    l2_grid: int | None = setting(
+        None, "Weigh that sum as on a grid of this side; unset, the records' own.", within=(2, 256)
+    )
     weight_decay: float = setting(0.01, "Weight decay of the kernels.", within=(0, 10))
     weight_decay_form: str = setting(
         "l2",
         "Add to each loss half the kernels' sum of squares, or the whole sum; or do as AdamW does.",
         choices=("l2", "penalty", "decoupled"),
     )
-    learning_rate: float = setting(2e-4, "Adam's rate.", within=(0, 1e30))
+    learning_rate: float = setting(2e-3, "Adam's initial rate for G.", within=(0, 1e30))
+    discriminator_rate: float | None = setting(
+        None, "The same for D; unset, a tenth of G's.", within=(0, 1e30)
+    )
+    conditioner_rate: float | None = setting(
+        None, "The same for C; unset, a twentieth of G's, or G's if joint.", within=(0, 1e30)
+    )
+    cosine_decay: bool | None = setting(None, "The rates fall to 0 over the steps; unset, they do.")
     adam_beta1: float = setting(0.5, "Adam's momentum.", within=(0, 0.999))
-    discriminator_rate: float | None = setting(None, "Another rate for D.", within=(0, 1e30))
-    conditioner_rate: float | None = setting(None, "Another rate for C.", within=(0, 1e30))
     batch_size: int = setting(16, "Fields in a minibatch.", within=(2, 4096))
     steps: int = setting(20000, "Steps for each member.", within=(1, 10**9))
     precision: str = precision_setting()
@@ -116,10 +122,27 @@ class GanSettings(Departures, Augmentation, Folds, GanNetworks):
         if self.paired_modes > self.noise_size:
             raise InputError(f"--paired_modes={self.paired_modes}: exceeds --noise_size.")
 
+    def completed(self, earlier: "GanSettings | None" = None) -> Self:
+        """With what is unset taken from the `earlier` run that this resumes, or else as usual."""
+        usual: dict[str, Any] = {
+            "discriminator_rate": self.learning_rate / 10,
+            "conditioner_rate": self.learning_rate / (1 if self.joint_conditioner else 20),
+            "cosine_decay": True,
+            "l2_grid": None,
+        }
+        unset = (name for name in usual if getattr(self, name) is None)
+        return replace(self, **{name: getattr(earlier, name, usual[name]) for name in unset})
+
+    def l2_scale(self, grids: MotionGrids) -> float:
+        """What Eq. 1's sum over these records' grid is multiplied by."""
+        other_grid = self.l2_grid if self.l2_reduction == "sum" else None
+        return ((other_grid or grids.field_size) / grids.field_size) ** 3
+
     @property
     def departures(self) -> list[str]:
         """The flags that make this another method than the paper's, and not only another size."""
         changed = [name for name in _METHOD if getattr(self, name) != getattr(GanSettings, name)]
+        changed += [] if self.generator_dropout else ["generator_dropout"]
         return changed + (["weight_decay_form"] if self.weight_decay_form == "decoupled" else [])
 
     @property

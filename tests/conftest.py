@@ -78,6 +78,7 @@ def motion_records(work, patients):
 @pytest.fixture(scope="session")
 def gan_run(work, motion_records):
     values = {**TINY_GAN, "image_mm": 4, "average_decay": 0.5, "learning_rate": 0.01}
+    values |= {"cosine_decay": False}
     return trained("cganmotion.commands.train_cgan", work / "gan", data=work / "motion", **values)
 
 

@@ -26,7 +26,7 @@ QUIETLY = {"shuffle": False, "verbose": 0}
 def gan_and_records(request, motion_records, ultrasound_records):
     if request.param == "motion":
         return MotionGan(
-            GanSettings(**TINY_GAN, average_decay=0.5), motion_records.grids
+            GanSettings(**TINY_GAN | {"steps": 20_000}, average_decay=0.5), motion_records.grids
         ), motion_records
     return LandmarkGan(LandmarkSettings(filters=2), ultrasound_records.canvas), ultrasound_records
 

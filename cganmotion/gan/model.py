@@ -15,7 +15,12 @@ from cganmotion.gan.augmentation import augmented
 from cganmotion.gan.dataset import Example, motion_dataset
 from cganmotion.gan.ensemble import Mixture, Sampler
 from cganmotion.gan.groups import GROUPS
-from cganmotion.gan.networks import build_conditioner, build_discriminator, build_generator
+from cganmotion.gan.networks import (
+    build_conditioner,
+    build_discriminator,
+    build_generator,
+    start_unconditioned,
+)
 from cganmotion.runs import split_of
 from cganmotion.settings import GanSettings
 from data_tools.acceleration import accelerate
@@ -71,6 +76,8 @@ class MotionGan(Trainer):
             self.conditioner = conditioner
             if settings.conditioned and conditioner is None:
                 self.conditioner = seeded(build_conditioner(settings, grids), rng)
+        if generator is None and not settings.joint_conditioner:
+            start_unconditioned(self.generator)
         for network in self.networks.values():
             accelerate(network)
         self.sampler = self.build_sampler()
@@ -164,7 +171,8 @@ class MotionGan(Trainer):
         """What is not given is the paper's. `losses` shows what each loss is called with."""
         settings = self.settings
         smoothed = partial(losses.discriminator_loss, real_label=settings.real_label)
-        l2 = partial(losses.l2_loss, weight=settings.l2_weight, reduction=settings.l2_reduction)
+        weight = settings.l2_weight * settings.l2_scale(self.grids)
+        l2 = partial(losses.l2_loss, weight=weight, reduction=settings.l2_reduction)
         optimizers = {
             "discriminator": discriminator_optimizer,
             "generator": generator_optimizer,
@@ -179,10 +187,9 @@ class MotionGan(Trainer):
         self.compile_networks(optimizers, given_or_default, self.log_names, **kwargs)
 
     def default_optimizer(self, network: str) -> keras.Optimizer:
-        settings = self.settings
-        rate = getattr(settings, f"{network}_rate", None)
+        settings = self.settings.completed()
         optimizer = adam(
-            settings.learning_rate if rate is None else rate,
+            getattr(settings, f"{network}_rate", settings.learning_rate),
             settings.shared_steps + settings.steps if settings.cosine_decay else None,
             beta_1=settings.adam_beta1,
             weight_decay=settings.weight_decay

@@ -83,6 +83,15 @@ def build_generator(settings: GanSettings, grids: MotionGrids) -> keras.Model:
     return keras.Model([noise, *conditioning.values()], field, name="generator")
 
 
+def start_unconditioned(generator: keras.Model) -> None:
+    """Zeroes the weights through which C(y) enters G, so that an untrained C does not drown z."""
+    for level, conditioning in enumerate(generator.inputs[1:]):
+        kernel = generator.get_layer(f"conv{level}").kernel
+        weights = kernel.numpy()
+        weights[..., -conditioning.shape[-1] :, :] = 0
+        kernel.assign(weights)
+
+
 def build_discriminator(settings: GanSettings, grids: MotionGrids) -> keras.Model:
     """D(x, C(y)) as a logit: down by resizing, up by deconv-conv, with three residual sums."""
     sizes = level_sizes(grids.field_size)

@@ -80,6 +80,7 @@ def test_other_settings_data_or_writers_never_touch_a_run(
 ):
     folder = shutil.copytree(gan_run, tmp_path / "run")
     same = options(motion_records, folder, image_mm=4, average_decay=0.5, learning_rate=0.01)
+    same |= {"cosine_decay": False}
     assert "--seed was 0 and is now 1" in refusal(main, capsys, **same, seed=1)
     other = shutil.copytree(motion_records.folder, tmp_path / "other")
     manifest = json.loads((other / "manifest.json").read_text())

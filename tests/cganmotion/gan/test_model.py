@@ -131,10 +131,44 @@ def test_a_tiny_gan_puts_the_motion_where_the_image_says(conditioned):
     assert max(misplaced) < 0.1 if conditioned else min(misplaced) > 0.3
 
 
+@pytest.mark.parametrize("conditioned", [True, False])
+def test_the_papers_own_losses_learn_to_use_the_image(conditioned):
+    """Eq. 1 to 3, with their constants. Only the half that is bright in the image moves."""
+    changes = {"conditioner_channels": 2, "generator_channels": 16, "conditioned": conditioned}
+    settings = GanSettings(**TINY_GAN | changes | {"steps": 300, "l2_grid": 24})
+    gan = MotionGan(settings, MotionGrids(fov_mm=20, image_mm=2.5))
+    assert type(gan) is MotionGan and not settings.departures
+    gan.compile()
+    halves = np.float32([[1, 1, 0, 0], [0, 0, 1, 1]] * 2).reshape(4, 4, 1, 1, 1)
+    images = np.broadcast_to(2 * halves.repeat(2, axis=1) - 1, (4, 8, 8, 8, 1))
+    moving = np.broadcast_to(halves * np.float32([0, 1, 0]), (4, 4, 4, 4, 3))
+    rng, step = np.random.default_rng(0), tf.function(gan.train_step, autograph=False)
+    for size in np.float32(rng.normal(0.5, 0.1, (settings.steps, 4, 1, 1, 1, 1))):
+        step({"field": size * moving, "image": images})
+    fields = gan({"noise": rng.standard_normal((4, 6), np.float32), "image": images}).numpy()
+    error = np.abs(fields - 0.5 * moving)[..., 1].mean()
+    assert error < 0.1 if conditioned else error > 0.2
+
+
+def test_an_untrained_generator_ignores_the_image():
+    gan = MotionGan(GanSettings(**TINY_GAN), GRIDS)
+    fields = gan({"noise": np.ones((4, 6), np.float32), "image": BATCH["image"]}).numpy()
+    assert fields.any() and np.ptp(fields, axis=0).max() < 1e-3 * np.abs(fields).max()
+
+
+def test_the_l2_term_weighs_the_same_on_any_grid():
+    for side in (6, 24):
+        gan = MotionGan(GanSettings(**TINY_GAN, l2_grid=24), MotionGrids(fov_mm=5 * side))
+        gan.compile()
+        field = np.full((2, side, side, side, 3), 0.5, np.float32)
+        expected = 0.5 * 0.01 * 24**3 * 3 * 0.5**2
+        assert float(gan.reconstruction_loss(field, 0 * field)) == pytest.approx(expected)
+
+
 def test_only_the_papers_method_carries_its_name():
-    smaller = GanSettings(**TINY_GAN, image_mm=5, learning_rate=1e-3)
+    smaller = GanSettings(**TINY_GAN, image_mm=5, generator_dropout=0.5, cosine_decay=False)
     assert smaller.label == "The paper's ensemble" and not smaller.departures
-    for name, value in {"mirror": True, "generator_dropout": 0.02, "shared_steps": 9}.items():
+    for name, value in {"mirror": True, "generator_dropout": 0, "shared_steps": 9}.items():
         assert GanSettings(**{name: value}).departures == [name]
     assert GanSettings(weight_decay_form="decoupled").label == "Our ensemble"
     ours = parse_flags([TrainingData, GanSettings], [f"--flagfile={ROOT}/prostate_cpu.flags"])[1]

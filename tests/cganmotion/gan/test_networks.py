@@ -1,5 +1,7 @@
 """Each network against the paper's text, written out again with TensorFlow's plain operations."""
 
+from dataclasses import asdict
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorflow as tf
 from scipy import ndimage
 
 from cganmotion import MotionGan
+from cganmotion.commands.data import TrainingData
 from cganmotion.settings import GanSettings
 from data_tools.commands.flags import parse_flags
 from data_tools.motion_records import MotionGrids
@@ -87,12 +90,12 @@ def test_the_discriminator_has_three_residual_sums_and_sees_c_on_the_way_down(ga
     np.testing.assert_allclose(d([field, *CONDITIONING]), logits, rtol=1e-3, atol=1e-4)
 
 
+def settings_in(name):
+    return parse_flags([TrainingData, GanSettings], [f"--flagfile={ROOT / name}"])[1]
+
+
 def test_the_papers_flags_give_the_papers_widths_dropout_and_optimizers():
-    lines = (ROOT / "prostate.flags").read_text().splitlines()
-    given = [
-        one for one in lines if one.startswith("--") and not one.startswith(("--data", "--run"))
-    ]
-    assert parse_flags([GanSettings], given) == [GanSettings()]
+    assert settings_in("prostate.flags") == GanSettings(l2_grid=24).completed()
     assert GanSettings().weight_decay_form == "l2"
     gan = MotionGan(GanSettings(), MotionGrids())
     gan.compile()
@@ -109,10 +112,18 @@ def test_the_papers_flags_give_the_papers_widths_dropout_and_optimizers():
     dropouts = [one for one in c.layers + g.layers if isinstance(one, keras.layers.Dropout)]
     assert [(one.input._keras_history.operation.name, one.rate) for one in dropouts] == [
         ("conv3_relu", 0.5),
-        ("projection", 0.5),
-        ("deconv0_relu", 0.5),
+        ("projection", 0.05),
+        ("deconv0_relu", 0.05),
     ]
-    for name in gan.networks:
+    for name, rate in {"generator": 2e-3, "discriminator": 2e-4, "conditioner": 1e-4}.items():
         adam = getattr(gan, f"{name}_optimizer")
         assert isinstance(adam, keras.optimizers.Adam) and adam.beta_1 == 0.5
-        assert float(adam.learning_rate) == pytest.approx(2e-4)
+        assert float(adam.learning_rate) == pytest.approx(rate)
+        adam.iterations.assign(10_000)
+        assert float(adam.learning_rate) == pytest.approx(rate / 2)
+
+
+def test_the_small_flags_differ_from_the_papers_in_size_alone():
+    paper, small = (asdict(settings_in(f"prostate{end}.flags")) for end in ("", "_small"))
+    changed = {name for name in paper if paper[name] != small[name]}
+    assert changed == {"image_mm", "discriminator_channels", "steps"}

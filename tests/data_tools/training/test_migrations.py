@@ -115,6 +115,11 @@ def test_version_3_resumes_with_each_of_adams_moments_at_its_own_weight(v3, comm
         np.testing.assert_array_equal(begun[key], before[key])
 
 
+def test_a_released_gan_keeps_its_one_rate_for_all_three_networks(v3):
+    settings = GanRun.open(v3 / "ensemble").settings.completed()
+    assert settings.learning_rate == settings.discriminator_rate == settings.conditioner_rate
+
+
 def test_each_of_adams_moments_goes_to_its_own_weight(v1):
     run = GanRun.open(v1 / "ensemble")
     gan = MotionGan(run.settings, run.grids)
