@@ -8,10 +8,14 @@ import tensorflow as tf
 
 
 def adam(rate: float, decay_steps: int | None = None, **options: Any) -> keras.Optimizer:
-    """With `decay_steps`, the rate falls along a cosine, whose height `Rates` can change."""
+    """With `decay_steps`, the rate falls along a cosine, whose height `Rates` can change.
+
+    A `fit` that goes on for longer starts another cosine, and so never stands still.
+    """
     if not decay_steps:
         return keras.optimizers.Adam(rate, **options)
-    cosine = keras.optimizers.schedules.CosineDecay(tf.Variable(float(rate), False), decay_steps)
+    height = tf.Variable(float(rate), False)
+    cosine = keras.optimizers.schedules.CosineDecayRestarts(height, decay_steps, t_mul=1.0)
     optimizer = keras.optimizers.Adam(cosine, **options)
     optimizer.cosine = cosine
     return optimizer

@@ -119,8 +119,9 @@ def test_the_papers_flags_give_the_papers_widths_dropout_and_optimizers():
         adam = getattr(gan, f"{name}_optimizer")
         assert isinstance(adam, keras.optimizers.Adam) and adam.beta_1 == 0.5
         assert float(adam.learning_rate) == pytest.approx(rate)
-        adam.iterations.assign(10_000)
-        assert float(adam.learning_rate) == pytest.approx(rate / 2)
+        for step, share in {10_000: 0.5, 19_999: 0, 30_000: 0.5}.items():
+            adam.iterations.assign(step)
+            assert float(adam.learning_rate) == pytest.approx(share * rate, abs=1e-9)
 
 
 def test_the_small_flags_differ_from_the_papers_in_size_alone():
