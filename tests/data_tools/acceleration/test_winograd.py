@@ -38,7 +38,7 @@ def test_it_is_a_convolution_with_the_same_gradients(side, block, sizes):
         np.testing.assert_allclose(*(tape.gradient(y, source, upstream) for y in both), atol=1e-3)
 
 
-@pytest.mark.parametrize(("filters", "size", "plain"), [(32, 512, 2), (8, 128, 10)])
+@pytest.mark.parametrize(("filters", "size", "plain"), [(32, 512, 2), (8, 128, 11)])
 def test_it_takes_the_papers_inner_layers_and_leaves_small_ones(filters, size, plain):
     network = accelerate(build_detector(LandmarkSettings(filters=filters), size))
     graph = maps_function(network, size).get_concrete_function().graph

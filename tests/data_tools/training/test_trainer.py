@@ -131,7 +131,9 @@ def test_every_operation_of_the_step_has_a_gpu_kernel(as_on_a_gpu):
 
 
 @pytest.mark.parametrize("make", [motion, landmarks])
-def test_mixed_precision_makes_nearly_the_plain_step_with_float32_weights(make):
+def test_mixed_precision_makes_nearly_the_plain_step_with_float32_weights(make, monkeypatch):
+    # So that every weight takes part.
+    monkeypatch.setattr("cganmotion.gan.model.start_unconditioned", lambda _: None)
     mixed = sgd_step(make, moved=False, precision="mixed_float16")
     assert_same_step(sgd_step(make, moved=False), mixed, 0.01, 0.1)
     model = mixed[0]
