@@ -15,7 +15,7 @@ from cganmotion.training import train_cgan
 from data_tools.commands.flags import parse_flags
 from data_tools.motion.conversion import convert_motion
 from data_tools.motion.sources import SourceSettings
-from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.motion_records import MotionRecords
 from data_tools.phantoms.anatomy import Anatomy
 from data_tools.simulation.loads import simulate
 from data_tools.simulation.pelvis import build_pelvis
@@ -40,7 +40,7 @@ class Setup:
         frames, self.landmarks = parse_flags(
             [Options, LandmarkSettings], [f"--flagfile=landmarks{suffix}.flags"]
         )
-        self.grids = MotionGrids(fov_mm=data.phantom_fov_mm)
+        self.grids = data.phantom_grids
         self.canvas = Canvas(size=frames.phantom_size, spacing_mm=frames.phantom_spacing_mm)
         if size == "paper":  # The sides of a comparison are in memory together.
             self.landmarks = replace(self.landmarks, batch_size=2)

@@ -65,7 +65,7 @@ class GanRun(MotionRun):
 
     @property
     def extendable(self) -> bool:
-        return not self.settings.completed().cosine_decay
+        return not self.settings.cosine_decay
 
     def trained_members(self) -> list[Path]:
         """Each member's weights. A refusal names all the members that have none."""

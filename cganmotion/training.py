@@ -21,7 +21,6 @@ from data_tools.training.callbacks import Report
 from data_tools.training.checkpoints import CHECKPOINT, load_weights
 from data_tools.training.devices import strategy_for
 from data_tools.training.jobs import TrainingJob, copy_weights
-from data_tools.training.runs import RUN_FILE
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +35,8 @@ def start_run(
     init_from: Path | str | None = None,
 ) -> GanRun:
     """Fixes the split, the scale and the members, from training patients alone."""
-    resumed = (Path(folder) / RUN_FILE).exists()
-    settings = settings.completed(GanRun.open(folder).settings if resumed else None)
+    resumed = GanRun.begun_in(folder)
+    settings = settings.completed(resumed.settings if resumed else None)
     split = split_of(records, settings)
     labels = np.concatenate([records.groups[patient] for patient in split["train"]])
     members = [Member(0, _EVERY_GROUP, len(labels))]

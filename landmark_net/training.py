@@ -21,7 +21,6 @@ from data_tools.training.checkpoints import (
 )
 from data_tools.training.devices import strategy_for
 from data_tools.training.jobs import TrainingJob, copy_weights
-from data_tools.training.runs import RUN_FILE
 from data_tools.ultrasound.records import Frame, UltrasoundRecords
 from landmark_net import metrics
 from landmark_net.detection.maps import keras_peaks
@@ -43,7 +42,7 @@ def train_landmarks(
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> LandmarkRun:
     source = LandmarkRun.open(init_from) if init_from else None
-    resumed = LandmarkRun.open(folder) if (Path(folder) / RUN_FILE).exists() else None
+    resumed = LandmarkRun.begun_in(folder)
     if source and not settings.decoder_filters:
         settings = replace(settings, decoder_filters=source.settings.decoder_filters)
     settings = settings.completed(resumed.settings if resumed else None)

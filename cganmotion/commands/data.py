@@ -14,11 +14,13 @@ class TrainingData(Settings):
     phantom_fov_mm: float = setting(120.0, "With --data=phantom, the side of the cube.")
     phantom_field_mm: float = setting(5.0, "With --data=phantom, the spacing of the fields.")
 
+    @property
+    def phantom_grids(self) -> MotionGrids:
+        return MotionGrids(fov_mm=self.phantom_fov_mm, field_mm=self.phantom_field_mm)
+
     def records(self) -> MotionRecords:
         if str(self.data) != "phantom":
             return MotionRecords(self.data)
         from data_tools.phantoms.cohort import motion_records
 
-        return motion_records(
-            MotionGrids(fov_mm=self.phantom_fov_mm, field_mm=self.phantom_field_mm)
-        )
+        return motion_records(self.phantom_grids)

@@ -52,6 +52,11 @@ class Run:
         return open_run(path, cls)
 
     @classmethod
+    def begun_in(cls, folder: Path | str) -> Self | None:
+        """The run that training into `folder` would resume."""
+        return cls.open(folder) if (Path(folder) / RUN_FILE).exists() else None
+
+    @classmethod
     def start(
         cls, folder: Path | str, records: Records, source: "Run | None" = None, **values: Any
     ) -> Self:
