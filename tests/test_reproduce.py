@@ -103,7 +103,7 @@ def test_a_landmark_claim_holds_only_in_the_papers_direction(tmp_path, count, he
 def test_the_manuals_motion_claims_follow_from_its_figures_for_each_patient():
     page = (ROOT / "docs/results.md").read_text()
     claims = motion_claims(ROOT / "docs/motion_patients.csv", "test patients")
-    claims += motion_claims(ROOT / "docs/motion_validation.csv", "validation patients")[1:]
+    claims += motion_claims(ROOT / "docs/motion_single.csv", "test patients")[1:]
     assert len({claim.claim for claim in claims}) == 5
     for claim in claims:
         assert f"| {' | '.join(astuple(claim))} |" in page
