@@ -13,6 +13,9 @@ class TrainingData(Settings):
     run_dir: Path = required("Folder for the run. The same command resumes it.")
     phantom_fov_mm: float = setting(120.0, "With --data=phantom, the side of the cube.")
     phantom_field_mm: float = setting(5.0, "With --data=phantom, the spacing of the fields.")
+    varied_phantoms: bool = setting(
+        False, "With --data=phantom, train on 1,440 varied scans, and not on 24 plain ones."
+    )
 
     @property
     def phantom_grids(self) -> MotionGrids:
@@ -21,6 +24,7 @@ class TrainingData(Settings):
     def records(self) -> MotionRecords:
         if str(self.data) != "phantom":
             return MotionRecords(self.data)
-        from data_tools.phantoms.cohort import motion_records
+        from data_tools.phantoms.cohort import motion_records, varied_motion_records
 
-        return motion_records(self.phantom_grids)
+        cohort = varied_motion_records if self.varied_phantoms else motion_records
+        return cohort(self.phantom_grids)

@@ -14,7 +14,9 @@ from data_tools.phantoms.noise import texture
 from data_tools.volumes import write_volume
 
 # Separate random streams, so that no phantom is in two cohorts.
-MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM, TRAINING_STREAM, VOLUME_STREAM = range(5)
+MOTION_STREAM, ULTRASOUND_STREAM, UNSEEN_STREAM, TRAINING_STREAM, VOLUME_STREAM, MR_STREAM = range(
+    6
+)
 _MR_SHAPE, _MR_SPACING = (80, 80, 40), np.array([1.5, 1.5, 3.0])
 
 

@@ -16,6 +16,7 @@ from data_tools.motion.sources import SourceSettings
 from data_tools.motion_records import MotionGrids, MotionRecords
 from data_tools.phantoms.anatomy import MOTION_STREAM, Anatomy
 from data_tools.phantoms.sweeps import write_annotated_sweeps, write_sweeps
+from data_tools.phantoms.varied import write_varied_records
 from data_tools.simulation.cohort import simulate_cohort
 from data_tools.simulation.settings import SimulationSettings
 from data_tools.ultrasound.canvas import Canvas
@@ -48,8 +49,17 @@ def motion_records(grids: MotionGrids) -> MotionRecords:
         simulate_cohort(anatomy, simulated, SIMULATIONS, MECHANICS)
         convert_motion(simulated, output, grids, SourceSettings(mesh_units="m", mesh_frame="ras"))
 
-    name = f"motion-{grids.fov_mm:g}-{grids.image_mm:g}-{grids.field_mm:g}"
-    return MotionRecords(cached(name, build))
+    return MotionRecords(cached(_motion_name(grids), build))
+
+
+def varied_motion_records(grids: MotionGrids) -> MotionRecords:
+    """What the shipped motion model learnt from."""
+    build = partial(write_varied_records, grids=grids, mechanics=SimulationSettings())
+    return MotionRecords(cached(f"varied-{_motion_name(grids)}", build))
+
+
+def _motion_name(grids: MotionGrids) -> str:
+    return f"motion-{grids.fov_mm:g}-{grids.image_mm:g}-{grids.field_mm:g}"
 
 
 def ultrasound_records(canvas: Canvas) -> UltrasoundRecords:

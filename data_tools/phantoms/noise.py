@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 from scipy import fft, ndimage
+from scipy.spatial.transform import Rotation
 
 _SIDE, _GRAIN = 128, 6.0  # Of the periodic cube that `Noise` reads, in voxels.
 
@@ -28,6 +29,20 @@ class Noise:
             for values, scale, offset in zip(coordinates, self.scales, self.offsets, strict=True)
         )
         return _cube().take((i * _SIDE + j) * _SIDE + k)
+
+
+class Waves:
+    """A smooth displacement of points (..., 3), by an SD of up to `most` wavelengths."""
+
+    def __init__(self, rng: np.random.Generator, most: float) -> None:
+        wavelengths_mm = rng.uniform(35, 110, (6, 1))
+        directions = Rotation.random(6, rng=rng).apply([1, 0, 0])
+        self.waves = np.float32(2 * np.pi * directions / wavelengths_mm)
+        self.phases = np.float32(rng.uniform(0, 2 * np.pi, 6))
+        self.amplitudes = np.float32(rng.normal(0, rng.uniform(0, most), (6, 3)) * wavelengths_mm)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return np.sin(points @ self.waves.T + self.phases) @ self.amplitudes
 
 
 @functools.cache

@@ -2,11 +2,10 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from data_tools.geometry import Grid, Volume
 from data_tools.phantoms.anatomy import Anatomy, ellipsoid
-from data_tools.phantoms.noise import Noise, texture
+from data_tools.phantoms.noise import Noise, Waves, texture
 from data_tools.phantoms.probes import RoundProbe
 from data_tools.phantoms.tissue import band, inside
 from data_tools.phantoms.ultrasound import Examination
@@ -19,17 +18,13 @@ class _WarpedProbe(RoundProbe):
 
     def __init__(self, anatomy: Anatomy, rng: np.random.Generator) -> None:
         super().__init__(anatomy, rng)
-        wavelengths_mm = rng.uniform(35, 110, (6, 1))
-        directions = Rotation.random(6, rng=rng).apply([1, 0, 0])
-        self.waves = np.float32(2 * np.pi * directions / wavelengths_mm)
-        self.phases = np.float32(rng.uniform(0, 2 * np.pi, 6))
-        self.amplitudes = np.float32(rng.normal(0, rng.uniform(0, 0.016), (6, 3)) * wavelengths_mm)
+        self.waves = Waves(rng, 0.016)
 
     def undeformed(self, points: np.ndarray) -> np.ndarray:
         before = super().undeformed(points)
         # The probe's wall stays where it is.
         free = (self.anatomy.rectum(before) - 1).clip(0, 1)[..., None]
-        before += free * (np.sin(before @ self.waves.T + self.phases) @ self.amplitudes)
+        before += free * self.waves(before)
         return before
 
 

@@ -34,7 +34,7 @@ def simulate(pelvis: Pelvis, settings: SimulationSettings, rng: np.random.Genera
     """Draws again whenever there is no valid solution, and counts how often."""
     for redraws in range(_MOST_DRAWS):
         drawn = settings.draw(rng)
-        problem = _problem(pelvis, drawn)
+        problem = loaded(pelvis, drawn)
         try:
             return Simulation(problem, solve(problem), {**drawn, "redraws": redraws})
         except NoSolution:
@@ -42,7 +42,7 @@ def simulate(pelvis: Pelvis, settings: SimulationSettings, rng: np.random.Genera
     raise InputError(f"{_MOST_DRAWS} draws in a row had no solution. Narrow the probe's ranges.")
 
 
-def _problem(pelvis: Pelvis, drawn: dict[str, float]) -> Problem:
+def loaded(pelvis: Pelvis, drawn: dict[str, float]) -> Problem:
     wall = pelvis.mesh.nodes[pelvis.wall]
     moved, growth = probe_at(pelvis, drawn, wall[:, 2])
     outward = (wall - pelvis.probe) * [1, 1, 0] / pelvis.radius_mm

@@ -28,5 +28,13 @@ class SimulationSettings(Settings):
     seed: int = seed_setting()
 
     def draw(self, rng: np.random.Generator) -> dict[str, float]:
-        ranges = {name: value for name, value in vars(self).items() if isinstance(value, tuple)}
-        return {name: round(rng.uniform(*sorted(ends)), 3) for name, ends in ranges.items()}
+        return self.at(rng.random(len(self.ranges)))
+
+    @property
+    def ranges(self) -> dict[str, list[float]]:
+        return {name: sorted(ends) for name, ends in vars(self).items() if isinstance(ends, tuple)}
+
+    def at(self, shares: np.ndarray) -> dict[str, float]:
+        """The values that lie these shares of the way along each range."""
+        each = zip(self.ranges.items(), shares.tolist(), strict=True)
+        return {name: round(low + (high - low) * share, 3) for (name, (low, high)), share in each}
