@@ -20,7 +20,7 @@ setup(
     license_expression="MIT",
     python_requires=">=3.14",
     packages=find_packages(include=[f"{package}*" for package in PACKAGES]),
-    package_data={"landmark_net": ["pretrained/*/*.*", "pretrained/*/network/*"]},
+    package_data={"": ["pretrained/*/*.*", "pretrained/*/*/*"]},
     data_files=[("share/prostate-biopsy-models", sorted(p.name for p in ROOT.glob("*.flags")))],
     entry_points={"console_scripts": COMMANDS},
     # Each lower bound is the release that the tests were run with.

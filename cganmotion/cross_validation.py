@@ -126,7 +126,7 @@ def _scores(
         if not path.exists() or read_json(path).get("key") != key:
             model: MotionModel
             if folder.name == "pca":
-                model = PopulationPca(records, split["train"])
+                model = PopulationPca.fit(records, split["train"])
             else:
                 model = NoMotion(records.grids) if folder.name == "none" else load_model(folder)
             rows = list(map(asdict, score_patients(model, records, split["test"], scoring, seed)))

@@ -50,7 +50,7 @@ class OnnxModel(TrainedModel):
             with reading(sources[-1], "a basis model's population"):
                 population = load_arrays(sources[-1], "coefficients", "bandwidth")
                 self._blurred = population["coefficients"], float(population.get("bandwidth", 0))
-        self._sample = cached_runner(Path(__file__).parent, run, sources, self._convert)
+        self._sample = cached_runner(Path(__file__).parent, run, sources, self.to_onnx)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         run, array = self.run, np.ascontiguousarray(image.array[None, ..., None], np.float32)
@@ -66,7 +66,7 @@ class OnnxModel(TrainedModel):
             seed,
         )
 
-    def _convert(self) -> bytes:
+    def to_onnx(self) -> bytes:
         model = _in_keras(self.run)
         from cganmotion.export import graph_of
         from data_tools.training.export import to_onnx

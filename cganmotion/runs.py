@@ -13,6 +13,7 @@ from data_tools.training.splits import fold_split
 
 # Of a basis model.
 NETWORK, POPULATION = "network", "population.npz"
+SHIPPED_PCA = "pca.npz"  # The shipped GAN's baseline, since its records are not shipped.
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ class MotionRun(Run):
     def require_grids(self, records: MotionRecords) -> None:
         if records.grids != self.grids:
             raise InputError(
-                f"{records.folder}: has {records.grids}, but {self.folder} has {self.grids}."
+                f"{records.folder}: has {records.grids}, but {self.name} has {self.grids}."
             )
 
 
 @dataclass(frozen=True, kw_only=True)
 class GanRun(MotionRun):
     kind = "cgan"
+    shipped = Path(__file__).parent / "pretrained" / "gan"
 
     settings: GanSettings
     scale_mm: float  # The displacement that G's tanh calls 1.

@@ -1,5 +1,6 @@
 """Writes a model's samples for one MR, a chunk at a time."""
 
+import logging
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,10 @@ from data_tools.io.outputs import atomic_folder, check_apart, output_file
 from data_tools.io.provenance import Provenance, mark_synthetic
 from data_tools.volumes import read_volume, write_volume
 
+log = logging.getLogger(__name__)
+
 _KIND = "motion samples"
+_OFF_CENTRE_MM = 15  # Few of the shipped model's phantoms lay farther out.
 
 
 def write_samples(
@@ -29,6 +33,13 @@ def write_samples(
     check_apart(output, path, model.run.folder)
     mr = read_volume(path)
     image = model.grids.prepare(mr, settings.centre_mm, path)
+    if model.run.is_shipped and settings.centre_mm is None:
+        log.warning(
+            "Taking the gland to lie within %d mm of the MR's middle, %s in RAS mm. "
+            "If it does not, give its place as --centre_mm.",
+            _OFF_CENTRE_MM,
+            ",".join(f"{value:.0f}" for value in image.grid.centre),
+        )
     grid, moments = model.grids.field_grid(image.grid.centre), Moments()
 
     def chunks() -> Iterator[np.ndarray]:

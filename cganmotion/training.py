@@ -137,12 +137,19 @@ def _train(run: GanRun, records: MotionRecords, job: TrainingJob, its_groups: li
 
 
 def _inherit(gan: MotionGan, source: GanRun) -> None:
-    """From the source's member that has most groups in common. Optimizers start afresh."""
+    """From the source's member that has most groups in common. Optimizers start afresh.
+
+    The shipped run has no discriminator.
+    """
     member = max(source.members, key=lambda one: (len({*one.groups} & {*gan.groups}), one.size))
-    source.trained_model(member.name, source.settings.steps)
+    model = source.trained_model(member.name, source.settings.steps)
     trained = MotionGan(source.settings, source.grids)
-    trained.compile()
-    load_weights(trained, source.folder / member.name / CHECKPOINT)
+    if source.is_shipped:
+        load_weights(trained.sampler, model)
+    else:
+        trained.compile()
+        load_weights(trained, model.with_name(CHECKPOINT))
     networks = trained.networks | trained.sampler.networks
     for name, network in [*gan.networks.items(), *gan.sampler.networks.items()]:
-        copy_weights(networks[name], network, source.folder)
+        if not (source.is_shipped and name == "discriminator"):
+            copy_weights(networks[name], network, source.name)

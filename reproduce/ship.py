@@ -2,13 +2,17 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import h5py
 import onnx
 
+from cganmotion.evaluation.baselines import PopulationPca
+from cganmotion.loading import OnnxModel
+from cganmotion.runs import SHIPPED_PCA, GanRun
 from data_tools.io.files import read_json, write_json
 from data_tools.phantoms.cohort import cache_folder
-from data_tools.training.checkpoints import MODEL, saved_step
+from data_tools.training.checkpoints import MODEL, save_arrays, saved_step
 from data_tools.training.onnx_cache import SHIPPED_COPY
 from data_tools.training.runs import RUN_FILE, open_run
 from landmark_net.detection.inference import LandmarkDetector
@@ -17,20 +21,30 @@ from landmark_net.segmentation.inference import Segmenter
 from landmark_net.segmentation.runs import SegmenterRun
 
 _LEAST_HALVED = 1000  # Larger arrays are stored as float16.
+_MODELS: dict[type, Any] = {
+    GanRun: OnnxModel,
+    LandmarkRun: LandmarkDetector,
+    SegmenterRun: Segmenter,
+}
 
 
 def ship(folder: str) -> None:
-    run: LandmarkRun | SegmenterRun = open_run(folder, LandmarkRun, SegmenterRun)  # type: ignore[assignment]
-    model = LandmarkDetector(run) if isinstance(run, LandmarkRun) else Segmenter(run)
+    run: GanRun | LandmarkRun | SegmenterRun = open_run(folder, *_MODELS)  # type: ignore[assignment]
+    jobs = [member.name for member in run.members] if isinstance(run, GanRun) else [NETWORK]
     if run.inherited or not Path(run.data).is_relative_to(cache_folder().resolve()):
         sys.exit(f"{folder}: must have learnt from the built-in phantoms alone.")
-    if saved_step(run.folder / NETWORK) != run.settings.steps:
+    if any(saved_step(run.folder / job) != run.settings.steps for job in jobs):
         sys.exit(f"{folder}: has not finished training.")
     assert run.shipped
-    (run.shipped / NETWORK).mkdir(parents=True, exist_ok=True)
+    for job in jobs:
+        (run.shipped / job).mkdir(parents=True, exist_ok=True)
+        _halve_weights(run.folder / job / MODEL, run.shipped / job / MODEL)
     write_json(run.shipped / RUN_FILE, read_json(run.folder / RUN_FILE) | {"data": "phantom"})
-    _halve_weights(run.folder / NETWORK / MODEL, run.shipped / NETWORK / MODEL)
-    (run.shipped / SHIPPED_COPY).write_bytes(_halved_graph(model.to_onnx()))
+    (run.shipped / SHIPPED_COPY).write_bytes(_halved_graph(_MODELS[type(run)](run).to_onnx()))
+    if isinstance(run, GanRun):
+        pca = PopulationPca.of_run(run)
+        halved = {"mean": pca.mean.astype("f2"), "modes": pca.modes.astype("f2")}
+        save_arrays(run.shipped / SHIPPED_PCA, halved)
 
 
 def _halve_weights(source: Path, target: Path) -> None:

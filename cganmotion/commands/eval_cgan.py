@@ -9,9 +9,11 @@ from data_tools.training.startup import import_tensorflow_quietly
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    ckpt: Path = required("A run folder from train_cgan or train_basis.")
+    ckpt: Path = required("A run folder from train_cgan or train_basis, or `pretrained`.")
     data: Path | None = setting(None, "Records to score; unset, the run's own.")
-    output: Path | None = setting(None, "Folder for the report; unset, CKPT/evaluation.")
+    output: Path | None = setting(
+        None, "Folder for the report; unset, CKPT/evaluation, or here for `pretrained`."
+    )
     split: str = setting("test", "The run's patients to score.", choices=("test", "validation"))
     patients: tuple[str, ...] = setting((), "Score only these patients.")
     seed: int = seed_setting()
@@ -31,7 +33,7 @@ def main(options: Options, scoring: Scoring) -> None:
 
     model = load_model(options.ckpt)
     records = MotionRecords(model.run.records_folder(options.data))
-    output = options.output or model.run.folder / "evaluation"
+    output = options.output or model.run.evaluation_folder
     patients = held_out(model, records, options.split, options.patients)
     table = evaluate(model, records, patients, output, scoring, options.seed)
     print(f"{table}\n\nThe report and figures are in {output}.")

@@ -2,13 +2,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_tools.commands.flags import command
-from data_tools.settings import Settings, required
+from data_tools.settings import Settings, required, shipped_setting
 from data_tools.training.startup import import_tensorflow_quietly
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
-    ckpt: Path = required("A run folder from train_cgan or train_basis.")
+    ckpt: Path = shipped_setting("train_cgan or train_basis")
     output: Path = required("Folder for saved_model/, model.onnx and model.json.")
 
 

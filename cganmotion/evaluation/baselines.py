@@ -7,10 +7,11 @@ import numpy as np
 
 from cganmotion.model import MotionModel, chunk_sizes
 from cganmotion.pca import combinations, population_fields, principal_modes
-from cganmotion.runs import MotionRun
+from cganmotion.runs import SHIPPED_PCA, MotionRun
 from data_tools.errors import InputError
 from data_tools.geometry import Volume
 from data_tools.motion_records import MotionGrids, MotionRecords
+from data_tools.training.checkpoints import load_arrays
 
 PCA_MODES = 20
 
@@ -31,13 +32,18 @@ class PopulationPca(MotionModel):
 
     label = "Population PCA"
 
-    def __init__(self, records: MotionRecords, patients: Sequence[str]) -> None:
-        self.grids = records.grids
-        self.mean, self.modes = principal_modes(population_fields(records, patients), PCA_MODES)
+    def __init__(self, grids: MotionGrids, mean: np.ndarray, modes: np.ndarray) -> None:
+        self.grids, self.mean, self.modes = grids, mean.astype("f"), modes.astype("f")
+
+    @classmethod
+    def fit(cls, records: MotionRecords, patients: Sequence[str]) -> PopulationPca:
+        return cls(records.grids, *principal_modes(population_fields(records, patients), PCA_MODES))
 
     @classmethod
     def of_run(cls, run: MotionRun, folder: Path | None = None) -> PopulationPca:
         """Of a run's training patients: in `folder` if they are there, or in its own records."""
+        if run.is_shipped:
+            return cls(run.grids, **load_arrays(run.folder / SHIPPED_PCA))
         trained = set(run.training_images)
         records = MotionRecords(run.records_folder(folder))
         if not trained <= set(records.image_hashes.values()):
@@ -47,7 +53,7 @@ class PopulationPca(MotionModel):
             raise InputError(
                 f"{records.folder}: has lost training patients, which PCA is fitted to."
             )
-        return cls(records, names)
+        return cls.fit(records, names)
 
     def chunks(self, image: Volume, count: int, seed: int) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(seed)

@@ -112,6 +112,11 @@ class Run:
         return str(PRETRAINED if self.is_shipped else self.folder.resolve())
 
     @property
+    def evaluation_folder(self) -> Path:
+        """Nothing is written into the package."""
+        return (Path() if self.is_shipped else self.folder) / "evaluation"
+
+    @property
     def extendable(self) -> bool:
         """A run whose rates follow no schedule may be given more steps."""
         return False
@@ -146,6 +151,8 @@ class Run:
         return folder / MODEL
 
     def records_folder(self, given: Path | str | None) -> Path:
+        if given is None and self.is_shipped:
+            raise InputError(f"{PRETRAINED}: comes with no records. Pass yours as --data.")
         if given is None and not Path(self.data).exists():
             raise InputError(f"{self.folder}: its records are not at {self.data}. Pass --data.")
         return Path(given or self.data)

@@ -35,6 +35,6 @@ def main(options: Options) -> None:
     detectors = [LandmarkDetector(folder) for folder in options.ckpt]
     run = detectors[0].run
     records = run.records(options.data)
-    output = options.output or (Path() if run.is_shipped else run.folder) / "evaluation"
+    output = options.output or run.evaluation_folder
     table = evaluate(detectors, records, held_out(detectors, records, options.split), output)
     print(f"{table}\n\nThe report and overlays are in {output}.")

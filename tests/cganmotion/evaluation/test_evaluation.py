@@ -34,7 +34,7 @@ def test_both_errors_equal_brute_force_in_any_chunks(seed, chunks):
 def test_pca_samples_have_the_populations_mean_and_variance(motion_records):
     names = motion_records.patients
     fields = np.concatenate([motion_records.fields(name) for name in names])
-    samples = np.concatenate(list(PopulationPca(motion_records, names).chunks(None, 4000, 0)))
+    samples = np.concatenate([*PopulationPca.fit(motion_records, names).chunks(None, 4000, 0)])
     np.testing.assert_allclose(samples.mean(axis=0), fields.mean(axis=0), atol=0.12)
     np.testing.assert_allclose(samples.std(axis=0), fields.std(axis=0, ddof=1), rtol=0.06)
 

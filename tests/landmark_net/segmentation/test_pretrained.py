@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cganmotion.commands import eval_cgan, fit_motion
+from cganmotion.commands import fit_motion
 from cganmotion.fitting.boundary import Boundary
 from cganmotion.fitting.calibration import Calibration
 from cganmotion.fitting.prior import PatientMotion
@@ -51,10 +51,6 @@ def test_its_graph_and_its_keras_weights_are_one_model(case):
     in_keras = VolumeSegmenter(shipped.network.predict_on_batch)
     masks = [one.segment(case.image).mask(case.image.grid).array for one in (shipped, in_keras)]
     assert dice(*masks) > 0.999
-
-
-def test_a_kind_that_is_not_shipped_is_named(capsys):
-    assert "model is shipped" in refusal(eval_cgan.main, capsys, ckpt="pretrained")
 
 
 def test_volumes_that_are_the_wrong_way_round_are_refused(case):
