@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from joblib import Parallel, delayed
-from scipy.stats import qmc
 from tqdm import tqdm
 
 from data_tools.io.outputs import atomic_folder
@@ -47,7 +47,9 @@ def _write_scans(
     phantom = ScannedPelvis(rng)
     pelvis = build_pelvis(phantom.gland(), mechanics.nodes)
     # So few independent draws would move a patient's mean field more than its anatomy does.
-    design = qmc.LatinHypercube(len(mechanics.ranges), optimization="random-cd", rng=rng)
+    design = scipy.stats.qmc.LatinHypercube(
+        len(mechanics.ranges), optimization="random-cd", rng=rng
+    )
     solutions = {}
     for number, shares in enumerate(design.random(SIMULATIONS)):
         with contextlib.suppress(NoSolution):
